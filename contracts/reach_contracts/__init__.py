@@ -1,0 +1,1 @@
+"""Messages, policies, names and limits that every process shares. No I/O."""

@@ -1,0 +1,1 @@
+"""The local stack's installer and supervisor."""

@@ -1,0 +1,1 @@
+"""The pools: take a message, ask the rules, write, answer."""

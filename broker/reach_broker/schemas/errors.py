@@ -1,0 +1,2 @@
+class SchemaError(ValueError):
+    """The schema is at fault, not a value. The message names the cause."""

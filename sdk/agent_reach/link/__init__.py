@@ -1,0 +1,1 @@
+"""The one AMQP link that every process uses."""

@@ -1,0 +1,109 @@
+"""A provider's side of the start handshake and of leases.
+
+- A nonce is made for one attempt, and is run at most once, however often `start` is asked or answered.
+- A claim is in every heartbeat from its grant until its outcome has a receipt.
+- An outcome is sent again, with every heartbeat, until that receipt comes.
+"""
+
+import asyncio
+from dataclasses import dataclass, field
+
+from agent_reach.background import Batcher
+from agent_reach.connection import Connection
+from agent_reach.provider.attempt import Attempt
+from reach_contracts import ids, routes
+from reach_contracts.control import Claim, Start, Started
+from reach_contracts.work import Offer, Outcome, Work
+
+RENEW_TOKEN_MS = 5 * 60_000
+
+
+@dataclass(eq=False)
+class Lease:
+    nonce: str
+    attempt: Attempt
+    token_at: int
+    outcome: Outcome | None = None
+    reported_at: int = 0
+    receipt: asyncio.Event = field(default_factory=asyncio.Event)
+
+
+class Claims:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._starts: Batcher[Offer, tuple[str, Work | None]] = Batcher(self._start, writers=4)
+        self._leases: dict[tuple[str, int], Lease] = {}
+
+    async def start(self, offer: Offer) -> tuple[str, Work | None]:
+        """The nonce, and the work if this provider won it."""
+        return await self._starts.submit(offer)
+
+    async def _start(self, offers: list[Offer]) -> list[tuple[str, Work | None]]:
+        nonce = ids.new_id()
+        asking = [Claim(id=offer.id, attempt=offer.attempt, nonce=nonce) for offer in offers]
+        granted: dict[tuple[str, int], Work] = {}
+        # An unanswered start may have been granted, so it is asked until the broker says yes or no.
+        while asking:
+            result = await self._connection.control("start", Start(claims=asking), 3_000)
+            if not result.ok:
+                await asyncio.sleep(0.25)
+                continue
+            started = Started.model_validate(result.data)
+            granted |= {(work.id, work.attempt): work for work in started.granted}
+            asking = [claim for claim in asking if claim.id in started.deferred]
+        return [(nonce, granted.pop((offer.id, offer.attempt), None)) for offer in offers]
+
+    def hold(self, nonce: str, attempt: Attempt) -> Lease:
+        lease = Lease(nonce, attempt, self._connection.now())
+        self._leases[attempt.work.id, attempt.work.attempt] = lease
+        return lease
+
+    async def report(self, lease: Lease, outcome: Outcome) -> None:
+        """Returns when the outcome is on disk."""
+        outcome.nonce = lease.nonce
+        lease.outcome = outcome
+        self._send(lease)
+        try:
+            await lease.receipt.wait()
+        finally:
+            del self._leases[outcome.id, outcome.attempt]
+
+    def _send(self, lease: Lease) -> None:
+        if lease.outcome:
+            lease.reported_at = self._connection.now()
+            self._connection.tell(routes.OUTCOME, routes.LEDGER, lease.outcome)
+
+    def report_again(self, older_than_ms: int) -> None:
+        before = self._connection.now() - older_than_ms
+        for lease in self._leases.values():
+            if lease.reported_at <= before:
+                self._send(lease)
+
+    def receipt(self, task_id: str, attempt: int) -> None:
+        if lease := self._leases.get((task_id, attempt)):
+            lease.receipt.set()
+
+    def held(self) -> list[Claim]:
+        stale = self._connection.now() - RENEW_TOKEN_MS
+        return [
+            Claim(
+                id=task_id,
+                attempt=attempt,
+                nonce=lease.nonce,
+                progress=lease.attempt.progress,
+                renew_token=lease.token_at < stale or None,
+            )
+            for (task_id, attempt), lease in self._leases.items()
+        ]
+
+    def take_pulse(self, stop: list[str], tokens: dict[str, str]) -> None:
+        """Both name claims as `id:attempt`."""
+        for (task_id, attempt), lease in self._leases.items() if stop or tokens else ():
+            name = f"{task_id}:{attempt}"
+            if name in stop:
+                lease.attempt.stop("cancelled")
+            if name in tokens:
+                lease.attempt.work.token, lease.token_at = tokens[name], self._connection.now()
+
+    async def close(self) -> None:
+        await self._starts.close()

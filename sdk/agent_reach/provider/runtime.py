@@ -1,0 +1,139 @@
+"""A provider while it runs: registered, consuming its queues, and known to be alive."""
+
+import asyncio
+import contextlib
+
+from agent_reach.background import Background
+from agent_reach.connection import Connection
+from agent_reach.logs import get_logger
+from agent_reach.provider.runner import Runner
+from agent_reach.provider.served import Served
+from agent_reach.registration import register_all, until_discoverable
+from reach_contracts import ids, routes
+from reach_contracts.answers import Refusal
+from reach_contracts.control import Heartbeat, Pulse, Serve
+
+log = get_logger(__name__)
+NESTED_PREFETCH = 1_000
+SHORTEST_BEAT_SECONDS = 0.2
+
+
+class Runtime:
+    def __init__(
+        self, url: str | None, served: dict[str, Served], show_errors: bool | None, draft: bool
+    ) -> None:
+        self._served = served
+        self._draft = draft
+        self._instance = ids.new_id()
+        self._beat_now = asyncio.Event()
+        self._background = Background()
+        self._consumers: dict[str, str] = {}
+        self._changing = asyncio.Lock()
+        self._announced: list[str] = []
+        self.connection: Connection = Connection(
+            url,
+            "provider",
+            on_ready=self._reconnected,
+            on_notice=lambda envelope: self._runner.notice(envelope),
+            busy=lambda: len(self._runner.runs) >= 16,
+        )
+        # `dev` calls only its own tools, so nobody else can see what they raise.
+        show_errors = self.connection.identity == "dev" if show_errors is None else show_errors
+        self._runner: Runner = Runner(self.connection, served, show_errors, self._beat_now.set)
+
+    async def start(self) -> None:
+        await self.connection.open()
+        try:
+            self._background.spawn(self._keep_beating())
+            await self.refresh()
+        except BaseException:
+            await self.stop(0)
+            raise
+
+    async def refresh(self) -> None:
+        async with self._changing:
+            new = [served for served in self._served.values() if served.needs_registering]
+            specs = [served.spec.model_dump(mode="json", exclude_unset=False) for served in new]
+            registered = await register_all(self.connection, specs, draft=self._draft)
+            if registered.skipped:
+                reasons = "\n".join(f"{skipped.name}: {skipped.reason}" for skipped in registered.skipped)
+                raise Refusal(registered.skipped[0].status, reasons)
+            for served in new:
+                served.needs_registering = False
+            await self._announce(list(self._served))
+            await self._consume()
+        if new:
+            await until_discoverable(self.connection)
+        log.info("provider_serving", identity=self.connection.identity, capabilities=len(self._served))
+
+    async def _announce(self, capability_ids: list[str], wait_ms: int = 60_000) -> None:
+        """The broker declares the work queues, and routes calls here from now on."""
+        serve = Serve(instance=self._instance, capabilities=capability_ids)
+        (await self.connection.control("serve", serve, wait_ms)).unwrap()
+        self._announced = capability_ids
+
+    async def _consume(self) -> None:
+        wanted: dict[str, int] = {}
+        for served in filter(None, map(self._served.get, self._announced)):
+            for nested in (False, True):
+                queue = routes.work_queue(
+                    self.connection.identity, served.spec.source or served.spec.id, nested=nested
+                )
+                prefetch = NESTED_PREFETCH if nested else served.concurrency
+                wanted[queue] = min(wanted.get(queue, 0) + prefetch, 60_000)
+        link = self.connection.link
+        await link.cancel(
+            [self._consumers.pop(queue) for queue in list(self._consumers) if queue not in wanted]
+        )
+        for queue, prefetch in wanted.items():
+            if queue not in self._consumers:
+                self._consumers[queue] = await link.consume(queue, self._runner.take, prefetch)
+
+    async def _reconnected(self) -> None:
+        self._consumers.clear()
+        self._runner.claims.report_again(0)
+        self._beat_now.set()
+        if self._announced and not self._runner.draining:
+            # Serving again puts back queues that RabbitMQ lost. It needs no database if nothing changed.
+            serve = Serve(instance=self._instance, capabilities=self._announced)
+            result = await self.connection.control("serve", serve, 10_000)
+            if result.error and result.status_code in (401, 403):
+                log.error("provider_refused", reason=result.error.message)
+                self._announced = []
+            await self._consume()
+
+    async def _keep_beating(self) -> None:
+        while True:
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._beat_now.wait(), self.connection.heartbeat_ms / 1000)
+            self._beat_now.clear()
+            if self.connection.ready:
+                self._background.spawn(self._beat())
+            await asyncio.sleep(SHORTEST_BEAT_SECONDS)
+
+    async def _beat(self) -> None:
+        claims, interval_ms = self._runner.claims, self.connection.heartbeat_ms
+        claims.report_again(interval_ms)
+        beat = Heartbeat(instance=self._instance, claims=claims.held())
+        result = await self.connection.control("heartbeat", beat, interval_ms)
+        if result.ok:
+            pulse = Pulse.model_validate(result.data)
+            claims.take_pulse(pulse.stop, pulse.tokens)
+            if (
+                not pulse.known
+                and self._announced
+                and not self._changing.locked()
+                and not self._runner.draining
+            ):
+                async with self._changing:
+                    await self._announce(self._announced)
+
+    async def stop(self, drain_seconds: float) -> None:
+        self._runner.draining = True
+        if self._announced and self.connection.ready:
+            with contextlib.suppress(Exception):
+                await self._announce([], 1_000)
+        await self.connection.link.cancel(list(self._consumers.values()))
+        await self._runner.drain(drain_seconds)
+        await self._background.close()
+        await self.connection.close()

@@ -83,7 +83,8 @@ def _run_in_foreground(stack: "Stack") -> None:
     with stack, suppress(KeyboardInterrupt):
         _announce(stack, "Agent-Reach is up.")
         typer.echo("Press Ctrl-C to stop it.")
-        while stack.status().running:
+        supervisor = stack.status().supervisor_pid
+        while supervisor and stack.status().supervisor_pid == supervisor:
             time.sleep(1)
     typer.echo("Agent-Reach is stopped.")
 

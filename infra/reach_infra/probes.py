@@ -29,7 +29,7 @@ class PortProbe(BaseModel):
 
 
 class RabbitProbe(BaseModel):
-    """AMQP is listening, and the management API knows the broker's user and virtual host."""
+    """AMQP is listening, the broker's user can log in, and the node says that it has booted."""
 
     kind: Literal["rabbitmq"] = "rabbitmq"
     amqp_port: int
@@ -44,7 +44,7 @@ class RabbitProbe(BaseModel):
         connection = HTTPConnection(LOOPBACK, self.management_port, timeout=2)
         try:
             connection.request(
-                "GET", "/api/vhosts/%2F/permissions", headers={"Authorization": f"Basic {login}"}
+                "GET", "/api/health/checks/is-in-service", headers={"Authorization": f"Basic {login}"}
             )
             return connection.getresponse().status == 200
         except (OSError, HTTPException):

@@ -54,6 +54,7 @@ class Stack:
         self._env = dict(env)
         self._rabbitmq_config = dict(rabbitmq_config)
         self._owner: ProcessId | None = None
+        self._supervisor: ProcessId | None = None
 
     def __enter__(self) -> Self:
         self._owner = ProcessId.of(os.getpid())
@@ -66,9 +67,13 @@ class Stack:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._owner:
-            self._owner = None
-            self.down()
+        owned, self._owner = self._owner, None
+        if owned and self._layout.run.exists():
+            with FileLock(self._layout.lock):
+                report = self._report()
+                # Someone else may have stopped this stack and started their own in its place.
+                if report and report.supervisor == self._supervisor:
+                    self._clear()
 
     def up(self) -> bool:
         """Return once everything is serving, and say whether this call started the stack."""
@@ -80,12 +85,12 @@ class Stack:
             ) from None
         with FileLock(self._layout.lock):
             report = self._report()
-            if report and report.supervisor.alive() and not report.stopping:
-                self._await(lambda entry: entry.ready or entry.held)
-                return False
-            self._clear()
-            self._start()
-            return True
+            if report is None or report.stopping or not report.supervisor.alive():
+                self._clear()
+                self._start()
+                return True
+        self._await(lambda entry: entry.ready or entry.held)
+        return False
 
     def down(self) -> None:
         """Stop every process, the pools first. All data is kept."""
@@ -150,7 +155,7 @@ class Stack:
                 rabbitmq_config=self._rabbitmq_config,
                 owner=self._owner,
             )
-            supervisor = self._spawn(plan, claims)
+            supervisor = self._supervisor = self._spawn(plan, claims)
         try:
             self._await_start(supervisor)
         except BaseException:

@@ -1,0 +1,1 @@
+"""The search library behind Discover. Import from `reach_broker.search.engine`."""

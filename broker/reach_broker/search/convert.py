@@ -1,0 +1,87 @@
+"""Turns a sentence-transformers model into files that run without torch. Only `prepare` imports this.
+
+The graph takes one text at a time. That needs no padding or mask, and a text's vector cannot depend
+on its batch, as it would with int8 activations that are scaled per tensor.
+"""
+
+import json
+import logging
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from onnxruntime.quantization import QuantType, quantize_dynamic
+from sentence_transformers import SentenceTransformer
+
+from reach_broker.search.model_files import GRAPH, MANIFEST, TOKEN_VECTORS, TOKENIZER
+
+
+class _OneText(torch.nn.Module):  # type: ignore[misc]
+    """The model from token vectors on. The table of token vectors is most of a multilingual model, and
+    stays outside the graph so that it can be memory-mapped."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        transformer, *after = model
+        self.transformer = transformer.auto_model
+        self.after = torch.nn.ModuleList(after)
+
+    def forward(self, tokens: Any) -> Any:
+        states = self.transformer(inputs_embeds=tokens).last_hidden_state
+        features = {"token_embeddings": states, "attention_mask": torch.ones(tokens.shape[:2])}
+        for module in self.after:
+            features = module(features)
+        return features["sentence_embedding"]
+
+
+def convert(name: str, target: Path, report: Callable[[str], None]) -> None:
+    report(f"Loading {name} (downloaded on first use)")
+    model = SentenceTransformer(
+        name, device="cpu", model_kwargs={"dtype": torch.float32, "attn_implementation": "eager"}
+    ).eval()
+    graph = _OneText(model).eval()
+    table = graph.transformer.get_input_embeddings().weight.detach()
+    sample = table[model.tokenizer("What is the weather in Oslo?")["input_ids"]][None]
+
+    report("Converting it to int8 ONNX")
+    full = target / "float.onnx"
+    # The exporter and the quantiser warn about things that no user can act on.
+    logging.disable(logging.WARNING)
+    with warnings.catch_warnings(), torch.no_grad():
+        warnings.simplefilter("ignore")
+        exported = torch.onnx.export(
+            graph,
+            (sample,),
+            input_names=["tokens"],
+            output_names=["vector"],
+            dynamic_shapes=({1: torch.export.Dim.DYNAMIC},),
+            dynamo=True,
+            verbose=False,
+        )
+        exported.save(full)
+        dimensions = graph(sample).shape[-1]
+        # Seven-bit weights cannot overflow on processors without VNNI.
+        quantize_dynamic(
+            full,
+            target / GRAPH,
+            op_types_to_quantize=["MatMul"],
+            weight_type=QuantType.QInt8,
+            per_channel=True,
+            reduce_range=True,
+        )
+    logging.disable(logging.NOTSET)
+    full.unlink()
+
+    np.save(target / TOKEN_VECTORS, table.numpy().astype(np.float16))
+    model.tokenizer.backend_tokenizer.save(str(target / TOKENIZER))
+    prompts = model.prompts or {}
+    manifest = {
+        "dimensions": dimensions,
+        "max_tokens": model.max_seq_length,
+        "query_prompt": prompts.get("query") or "",
+        "document_prompt": prompts.get("document") or prompts.get("passage") or "",
+    }
+    (target / MANIFEST).write_text(json.dumps(manifest))

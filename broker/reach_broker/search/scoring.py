@@ -1,0 +1,57 @@
+"""From similarities and keyword scores to hits and a verdict. `benchmarks/ranking.py` measures the result."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from reach_broker.search.embedder import Floats
+
+Verdict = Literal["clear", "close_call", "no_good_match"]
+
+# A fit is a similarity plus this much of the keyword score. The thresholds below are fits too.
+KEYWORD_WEIGHT = 0.2
+# The English model's share of the similarity, and the lead that makes asking it needless.
+ENGLISH_WEIGHT = 0.55
+SAFE_LEAD = 0.12
+CLOSE_LEAD = 0.04
+# The fit that scores 0.5; the best hit has to reach it.
+GOOD_FIT = 0.25
+_SPREAD = 0.18
+
+
+@dataclass(frozen=True, slots=True)
+class Hit:
+    id: str
+    score: float
+    """From 0 to 1, on one scale for all queries. Below 0.5 is a poor match."""
+
+
+@dataclass(frozen=True, slots=True)
+class Ranking:
+    hits: tuple[Hit, ...]
+    verdict: Verdict
+
+
+def fit(similarities: Floats, keywords: Floats) -> Floats:
+    return similarities + np.float32(KEYWORD_WEIGHT) * keywords
+
+
+def is_settled(fits: Floats) -> bool:
+    *rest, best = np.sort(fits)[-2:].tolist()
+    return bool(best >= GOOD_FIT + SAFE_LEAD and all(best - second >= SAFE_LEAD for second in rest))
+
+
+def rank(ids: Sequence[str], fits: Floats, limit: int) -> Ranking:
+    # Ties go by id, so that every worker gives the same answer.
+    order = sorted(zip((-fits).tolist(), ids, strict=True))
+    hits = tuple(
+        Hit(document_id, 1 / (1 + math.exp((GOOD_FIT + negated) / _SPREAD)))
+        for negated, document_id in order[:limit]
+    )
+    if -order[0][0] < GOOD_FIT:
+        return Ranking(hits, "no_good_match")
+    close = len(order) > 1 and order[1][0] - order[0][0] < CLOSE_LEAD
+    return Ranking(hits, "close_call" if close else "clear")

@@ -31,6 +31,9 @@ PACKAGE = Package(
     spec="rabbitmq-server >=4.2,<4.4",
     variables="REACH_AMQP_URL and REACH_MANAGEMENT_URL",
 )
+QUEUE_SAVE_S = 1.2
+"""RabbitMQ saves a new quorum queue's name a second after confirming it. Killed sooner, it leaves a queue
+that never elects a leader. So the start that creates the broker's queues waits this out."""
 ERLANG_FLAGS = (
     "-noinput -s rabbit boot -boot start_sasl +W w +B i +pc unicode +P 1048576 +t 5000000 "
     "+MBas ageffcbf +MHas ageffcbf +MBlmbcs 512 +MHlmbcs 512 +MMmcs 30 "

@@ -14,7 +14,7 @@ from typing import Any, Self
 from filelock import FileLock
 
 from reach_broker.settings import Settings, default_cache
-from reach_infra import logs, processes, services
+from reach_infra import logs, processes, rabbitmq, services
 from reach_infra.errors import StackError
 from reach_infra.layout import Layout
 from reach_infra.plan import Plan, Stage
@@ -145,6 +145,8 @@ class Stack:
             claims = PortClaims(cache / "ports")
         except OSError as error:
             raise StackError(f"Cannot use {cache}: {error}. Set REACH_CACHE to a folder you own.") from None
+        node = self._layout.data("rabbitmq")
+        first_start = not node.exists()
         with closing(claims):
             plan = provision(
                 self._layout,
@@ -158,6 +160,8 @@ class Stack:
             supervisor = self._supervisor = self._spawn(plan, claims)
         try:
             self._await_start(supervisor)
+            if first_start and node.exists() and self._pools:
+                time.sleep(rabbitmq.QUEUE_SAVE_S)
         except BaseException:
             processes.stop([supervisor], WAIT_S)
             self._clear()

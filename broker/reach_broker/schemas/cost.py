@@ -20,6 +20,7 @@ MAX_WORK = 20_000_000
 _NARROW = 24
 _USEFUL_DEPTH = 6
 _ANALYSIS_STEPS = 2_000_000
+_COUNTING_STEPS = 250_000
 _CHARS_A_STEP = 64
 _IN_PLACE = (*APPLIED_IN_PLACE, "dependentSchemas", "dependencies")
 
@@ -28,10 +29,51 @@ Applied = Counter[Node]
 
 class Cost:
     def __init__(self, graph: Graph) -> None:
-        self._widths = _Analysis().widths(graph)
+        analysis = _Analysis()
+        self._widths = analysis.widths(graph)
+        self._root = graph.root
+        self._applied = analysis.applied
+        self._most_required = max(map(_required, graph.nodes))
         self.is_narrow = self._widths[-1] <= _NARROW
 
-    def exceeds(self, value: Json, budget: int) -> bool:
+    def exceeds(self, value: Json, budget: int, *, explaining: bool = False) -> bool:
+        """When `explaining`, each missing property costs an error of its own."""
+        roughly = budget // (1 + self._most_required) if explaining else budget
+        return self._may_exceed(value, roughly) and self._does_exceed(value, budget, explaining)
+
+    def _does_exceed(self, value: Json, budget: int, explaining: bool) -> bool:
+        """Follows the value through the schema. Slower than going by widths, and far tighter."""
+        pending: list[tuple[list[Json], Applied, int]] = [([value], Counter([self._root]), 0)]
+        steps = _COUNTING_STEPS
+        while pending:
+            values, entered, depth = pending.pop()
+            applied: Applied = Counter()
+            for node, times in entered.items():
+                applied.update({member: times * n for member, n in self._applied[node][0].items()})
+            by_key: dict[str, list[Json]] = {}
+            items: list[Json] = []
+            steps -= len(applied) + sum(len(item) for item in values if isinstance(item, dict | list))
+            if steps < 0 or depth > limits.NESTING:
+                return True
+            size = len(values)
+            for item in values:
+                if isinstance(item, str):
+                    size += len(item) // _CHARS_A_STEP
+                elif isinstance(item, list):
+                    items += item
+                elif isinstance(item, dict):
+                    for key, held in item.items():
+                        by_key.setdefault(key, []).append(held)
+            budget -= size * sum(n * (_weight(m) + explaining * _required(m)) for m, n in applied.items())
+            steps -= len(applied) * len(by_key)
+            if budget < 0 or steps < 0:
+                return True
+            for step, below in [(None, items), *by_key.items()]:
+                if below and (way := _way_down(applied, step)):
+                    pending.append((below, way, depth + 1))
+        return False
+
+    def _may_exceed(self, value: Json, budget: int) -> bool:
         level = [value]
         for depth in range(limits.NESTING + 2):
             width = self._widths[min(depth, len(self._widths) - 1)]
@@ -54,7 +96,7 @@ class Cost:
 
 class _Analysis:
     def __init__(self) -> None:
-        self._applied: dict[Node, tuple[Applied, int]] = {}
+        self.applied: dict[Node, tuple[Applied, int]] = {}
         self._steps = 0
 
     def widths(self, graph: Graph) -> list[int]:
@@ -89,7 +131,7 @@ class _Analysis:
         if node in trail:
             cycle = " -> ".join(step.place for step in (*trail[trail.index(node) :], node))
             raise SchemaError(f"a $ref cycle never ends: {cycle}; recurse only inside properties or items")
-        if node not in self._applied and len(trail) <= MAX_CHAIN:
+        if node not in self.applied and len(trail) <= MAX_CHAIN:
             applied, chain = Counter({node: 1}), 0
             for part in node.targets + node.under(*_IN_PLACE):
                 inner, length = self._in_place(part, (*trail, node))
@@ -101,13 +143,13 @@ class _Analysis:
                 applied += applied
             if applied.total() > MAX_WIDTH:
                 raise _fans_out(node)
-            self._applied[node] = applied, chain
-        if node not in self._applied or self._applied[node][1] > MAX_CHAIN:
+            self.applied[node] = applied, chain
+        if node not in self.applied or self.applied[node][1] > MAX_CHAIN:
             raise SchemaError(
                 f"more than {MAX_CHAIN} levels of $ref, allOf, anyOf or oneOf apply to one value at "
                 f"{node.place}; flatten them"
             )
-        return self._applied[node]
+        return self.applied[node]
 
     def _ways_down(self, applied: Applied) -> Iterator[Applied]:
         """For each kind of step into a value (a declared key, another key, an item), what applies there."""
@@ -139,6 +181,24 @@ class _Analysis:
         self._steps += steps
         if self._steps > _ANALYSIS_STEPS:
             raise SchemaError("the schema's references are too entangled to check safely; simplify it")
+
+
+def _way_down(applied: Applied, key: str | None) -> Applied:
+    """What applies at a key, or with None at an item."""
+    way: Applied = Counter()
+    for member, times in applied.items():
+        if key is None:
+            children = member.under(*APPLIED_TO_ITEMS)
+        else:
+            children = member.under("patternProperties", "unevaluatedProperties", "propertyNames")
+            declared = member.properties.get(key)
+            children += [declared] if declared else member.under("additionalProperties")
+        way.update({child: times for child in children if child.keywords})
+    return way
+
+
+def _required(node: Node) -> int:
+    return len(names) if isinstance(names := node.keywords.get("required"), list) else 0
 
 
 def _widest(ways: list[Applied], width: dict[Node, int]) -> int:

@@ -36,6 +36,11 @@ class Node:
 class Graph:
     def __init__(self, document: dict[str, Json] | bool) -> None:
         dialect = str(document.get("$schema")) if isinstance(document, dict) else ""
+        if "://" in dialect and "json-schema.org/" not in dialect:
+            raise SchemaError(
+                f"$schema {dialect[:200]!r} is not a standard draft, and other documents are never fetched; "
+                "remove it to use draft 2020-12"
+            )
         self._id_keyword = "id" if "draft-04" in dialect else "$id"
         self._ref_hides_siblings = "draft-0" in dialect
         self._by_path: dict[Path, Node] = {}

@@ -120,6 +120,12 @@ def _union(error: ValidationError, branches: list[list[ValidationError]], root: 
         types = [kind for e in wrong for kind in e.kind.as_dict()["types"]]
         yield _problem(path, "type", f"must be {_either(types)}, not {json_type(error.instance)}")
         return
+    constants = [
+        e for branch in right_type for e in branch[:1] if e.kind.name == "const" and e.instance_path == path
+    ]
+    if len(constants) == len(right_type):
+        yield _problem(path, rule, f"must be one of {_listed([e.kind.value for e in constants])}")
+        return
     # A constant property that differs marks a branch of a tagged union that was not meant.
     meant = [branch for branch in right_type if not _fails(branch, len(path) + 1, "const")] or right_type
     if len(meant) == 1:

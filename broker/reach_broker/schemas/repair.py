@@ -82,12 +82,17 @@ class _Repair:
             for parsed in readings.as_json(text):
                 if shapes.admits(shape, "array" if isinstance(parsed, list) else "object"):
                     yield from self.fits(parsed, shape, may_wrap=False)
-            # "a, b" may be one item or two, and "" may be none.
-            if not text or text.startswith("[") or any(mark in text for mark in ",;|\n，、；"):
+            # "a, b" may be one item or two, and "" or "null" may be none.
+            if (
+                text.lower() in ("", "null", "none")
+                or text.startswith("[")
+                or any(mark in text for mark in ",;|\n，、；")
+            ):
                 return
         elif isinstance(value, int | float):
             yield json.dumps(value)
-        if may_wrap and value is not None and shapes.admits(shape, "array"):
+        is_typed = any("type" in node.keywords for node in shape)
+        if may_wrap and value is not None and is_typed and shapes.admits(shape, "array"):
             yield from ([item] for item in self.fits(value, shapes.at_index(shape, 0), may_wrap=False))
 
     def _array(self, value: list[Json], shape: list[Node]) -> Iterator[Json]:

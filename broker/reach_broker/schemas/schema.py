@@ -16,7 +16,7 @@ from reach_contracts.problem import Problem
 
 # The validator builds every error before it returns any, so large values get less detail.
 _WORK_FOR_ALL_PROBLEMS = 50_000
-_WORK_FOR_FIRST_PROBLEM = 500_000
+_WORK_FOR_FIRST_PROBLEM = 250_000
 
 
 class Schema:
@@ -89,9 +89,9 @@ class Schema:
             return _whole("pattern", "has text too long or too slow to match against a pattern; shorten it")
         allowance.renew()
         found: list[Problem] = []
-        if not engine.cost.exceeds(value, _WORK_FOR_ALL_PROBLEMS):
+        if not engine.cost.exceeds(value, _WORK_FOR_ALL_PROBLEMS, explaining=True):
             found = messages.describe(engine.validator.iter_errors(value), engine.graph.root)
-        elif not self._has_unions or not engine.cost.exceeds(value, _WORK_FOR_FIRST_PROBLEM):
+        elif not self._has_unions or not engine.cost.exceeds(value, _WORK_FOR_FIRST_PROBLEM, explaining=True):
             try:
                 engine.validator.validate(value)
             except ValidationError as error:

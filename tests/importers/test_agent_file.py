@@ -42,6 +42,10 @@ def test_the_file_becomes_tools():
     ]
 
 
+def test_a_blank_key_is_absent():
+    assert read("    input:", "    description:\n    tags:\n    input:") == read()
+
+
 def test_an_unquoted_version_keeps_its_zero():
     assert read("1.3.0", "1.10").version == "1.10.0"
 

@@ -34,9 +34,17 @@ def _milliseconds(written: Any) -> int:
     return round(float(match[1]) * (1 if unit == "ms" else _UNIT_MS[unit[0]]))
 
 
-class Endpoint(StrictModel):
+class _Section(StrictModel):
     model_config = _CONFIG
 
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_blanks(cls, section: Any) -> Any:
+        """A key with nothing after it, such as `description:`, is as good as absent."""
+        return {k: v for k, v in section.items() if v is not None} if isinstance(section, dict) else section
+
+
+class Endpoint(_Section):
     url: HttpUrl
     timeout_ms: Milliseconds = 15_000
     """Written as `timeout: 15s`."""
@@ -53,7 +61,7 @@ class Endpoint(StrictModel):
         return endpoint
 
 
-class AgentCapability(CapabilityOptions):
+class AgentCapability(_Section, CapabilityOptions):
     model_config = _CONFIG
 
     id: str = Field(min_length=1, validation_alias=AliasChoices("id", "name"))
@@ -69,9 +77,7 @@ class AgentCapability(CapabilityOptions):
         return None if fields is None else to_schema(fields, require=False)
 
 
-class AgentFile(StrictModel):
-    model_config = _CONFIG
-
+class AgentFile(_Section):
     name: str
     version: str | None = None
     domain: str | None = None

@@ -71,7 +71,9 @@ def _explain(error: jsonschema_rs.ValidationError) -> str:
         "required": "; required is a list of names on the object",
     }.get(str(path[-1]) if path else "", "")
     found = f" (found {json.dumps(error.instance, ensure_ascii=False, default=str)[:80]})" if path else ""
-    return f"not a valid JSON Schema at #{pointer(path)}{found}: {error.message[:300]}{hint}"
+    is_union = isinstance(error.kind, jsonschema_rs.ValidationErrorKind.AnyOf)
+    cause = "the value is not one that this keyword takes" if is_union else error.message[:300]
+    return f"not a valid JSON Schema at #{pointer(path)}{found}: {cause}{hint}"
 
 
 def _private_copy(document: Json) -> Json:

@@ -90,7 +90,7 @@ class _Repair:
             ):
                 return
         elif isinstance(value, int | float):
-            yield json.dumps(value)
+            yield from self.fits(json.dumps(value), shape, may_wrap=False)
         is_typed = any("type" in node.keywords for node in shape)
         if may_wrap and value is not None and is_typed and shapes.admits(shape, "array"):
             yield from ([item] for item in self.fits(value, shapes.at_index(shape, 0), may_wrap=False))

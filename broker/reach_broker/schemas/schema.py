@@ -16,7 +16,7 @@ from reach_contracts.problem import Problem
 
 # The validator builds every error before it returns any, so large values get less detail.
 _WORK_FOR_ALL_PROBLEMS = 50_000
-_WORK_FOR_FIRST_PROBLEM = 250_000
+_WORK_FOR_FIRST_PROBLEM = 100_000
 
 
 class Schema:

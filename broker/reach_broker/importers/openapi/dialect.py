@@ -137,6 +137,9 @@ def _modernise(schema: dict[str, Json]) -> None:
         del schema["examples"]
     if "example" in schema:
         schema.setdefault("examples", [schema.pop("example")])
+    if schema.get("enum") == []:
+        # Generators write this, though to the letter it would refuse every value.
+        del schema["enum"]
     if schema.get("type") == "file":
         schema |= {"type": "string", "format": "binary"}
     if isinstance(schema.get("items"), list):

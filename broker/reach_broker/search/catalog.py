@@ -12,6 +12,7 @@ import numpy as np
 
 from reach_broker.search.keywords import Mask
 from reach_broker.search.meaning import Evidence
+from reach_broker.search.wording import Wording
 
 
 def point_key(document_id: str) -> int:
@@ -27,6 +28,7 @@ class Entry:
     fingerprint: bytes
     meanings: tuple[Evidence | None, ...]
     """One for each model; None where the model cannot read the document."""
+    wording: Wording
 
 
 class Scope:

@@ -16,7 +16,12 @@ import torch
 from onnxruntime.quantization import QuantType, quantize_dynamic
 from sentence_transformers import SentenceTransformer
 
+from reach_broker.search.embedder import Embedder
+from reach_broker.search.errors import SearchError
 from reach_broker.search.model_files import GRAPH, MANIFEST, TOKEN_VECTORS, TOKENIZER
+
+_SAMPLE = "What is the weather in Oslo?"
+_LEAST_COSINE = 0.9
 
 
 class _OneText(torch.nn.Module):  # type: ignore[misc]
@@ -31,10 +36,19 @@ class _OneText(torch.nn.Module):  # type: ignore[misc]
 
     def forward(self, tokens: Any) -> Any:
         states = self.transformer(inputs_embeds=tokens).last_hidden_state
-        features = {"token_embeddings": states, "attention_mask": torch.ones(tokens.shape[:2])}
+        features = {"token_embeddings": states, "attention_mask": torch.ones(states.shape[:2])}
         for module in self.after:
             features = module(features)
         return features["sentence_embedding"]
+
+
+def _skip_unused_tokens(model: Any) -> None:
+    """A BERT-like model that pools its first token has no use for the others after its last attention."""
+    if getattr(model[1], "pooling_mode", None) != "cls":
+        return
+    if model[0].auto_model.config.model_type in ("bert", "roberta", "xlm-roberta"):
+        last = model[0].auto_model.encoder.layer[-1].attention.output
+        last.register_forward_pre_hook(lambda _, inputs: tuple(states[:, :1] for states in inputs))
 
 
 def convert(name: str, target: Path, report: Callable[[str], None]) -> None:
@@ -42,9 +56,11 @@ def convert(name: str, target: Path, report: Callable[[str], None]) -> None:
     model = SentenceTransformer(
         name, device="cpu", model_kwargs={"dtype": torch.float32, "attn_implementation": "eager"}
     ).eval()
+    expected = model.encode_query(_SAMPLE, normalize_embeddings=True)
+    _skip_unused_tokens(model)
     graph = _OneText(model).eval()
     table = graph.transformer.get_input_embeddings().weight.detach()
-    sample = table[model.tokenizer("What is the weather in Oslo?")["input_ids"]][None]
+    sample = table[model.tokenizer(_SAMPLE)["input_ids"]][None]
 
     report("Converting it to int8 ONNX")
     full = target / "float.onnx"
@@ -62,7 +78,6 @@ def convert(name: str, target: Path, report: Callable[[str], None]) -> None:
             verbose=False,
         )
         exported.save(full)
-        dimensions = graph(sample).shape[-1]
         # Seven-bit weights cannot overflow on processors without VNNI.
         quantize_dynamic(
             full,
@@ -79,9 +94,12 @@ def convert(name: str, target: Path, report: Callable[[str], None]) -> None:
     model.tokenizer.backend_tokenizer.save(str(target / TOKENIZER))
     prompts = model.prompts or {}
     manifest = {
-        "dimensions": dimensions,
+        "dimensions": len(expected),
         "max_tokens": model.max_seq_length,
         "query_prompt": prompts.get("query") or "",
         "document_prompt": prompts.get("document") or prompts.get("passage") or "",
     }
     (target / MANIFEST).write_text(json.dumps(manifest))
+
+    if (cosine := float(Embedder(target).embed(_SAMPLE, "request") @ expected)) < _LEAST_COSINE:
+        raise SearchError(f"it does not survive conversion to int8 (cosine {cosine:.2f}); choose another")

@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 import onnxruntime
@@ -11,10 +12,12 @@ from tokenizers import Tokenizer
 from reach_broker.search.model_files import GRAPH, MANIFEST, TOKEN_VECTORS, TOKENIZER
 
 Floats = NDArray[np.float32]
+Role = Literal["request", "tool"]
 
 MAX_TOKENS = 128
 # No token is nearly this long on average, and tokenising text that is then cut off is wasted time.
-_MAX_CHARACTERS = MAX_TOKENS * 8
+_CHARACTERS_PER_TOKEN = 8
+_MAX_CHARACTERS = MAX_TOKENS * _CHARACTERS_PER_TOKEN
 
 
 def unit(vector: Floats) -> Floats:
@@ -26,22 +29,36 @@ class Embedder:
         manifest = json.loads((folder / MANIFEST).read_text())
         self.name = folder.name
         self.dimensions: int = manifest["dimensions"]
-        self.query_prompt: str = manifest["query_prompt"]
-        self.document_prompt: str = manifest["document_prompt"]
+        self._prompts = {"request": manifest["query_prompt"], "tool": manifest["document_prompt"]}
         self._token_vectors = np.asarray(np.load(folder / TOKEN_VECTORS, mmap_mode="r"))
         self._tokenizer = Tokenizer.from_file(str(folder / TOKENIZER))
         self._tokenizer.no_padding()
-        self._tokenizer.enable_truncation(min(MAX_TOKENS, manifest["max_tokens"]))
+        self._tokenizer.no_truncation()
+        self._max_tokens = min(MAX_TOKENS, manifest["max_tokens"])
         options = onnxruntime.SessionOptions()
         # The model runs on its caller's thread: there is no pool to wake, and none that spins when idle.
         options.intra_op_num_threads = options.inter_op_num_threads = 1
         self._session = onnxruntime.InferenceSession(
-            str(folder / GRAPH), options, providers=["CPUExecutionProvider"]
+            str(folder / GRAPH),
+            options,
+            providers=["CPUExecutionProvider"],
+            # The fused kernel is several times slower than the two that it replaces.
+            disabled_optimizers=["SkipLayerNormFusion"],
         )
 
-    def embed(self, text: str) -> Floats:
-        """A unit vector. The caller puts `query_prompt` or `document_prompt` in front of the text."""
+    def embed(self, text: str, role: Role) -> Floats:
+        """A unit vector.
+
+        Of a long tool it reads the start. Of a long request it reads both ends, since the question often
+        follows the material that it is about.
+        """
+        tail = self._max_tokens // 3 if role == "request" else 1
+        if len(text) > _MAX_CHARACTERS:
+            end = tail * _CHARACTERS_PER_TOKEN
+            text = f"{text[: _MAX_CHARACTERS - end]} {text[-end:]}"
         # The tokenizer refuses lone surrogates.
-        ids = self._tokenizer.encode(text[:_MAX_CHARACTERS].encode(errors="replace").decode()).ids
+        ids = self._tokenizer.encode(self._prompts[role] + text.encode(errors="replace").decode()).ids
+        if len(ids) > self._max_tokens:
+            ids = ids[: self._max_tokens - tail] + ids[-tail:]
         tokens = self._token_vectors[ids].astype(np.float32)
         return unit(self._session.run(None, {"tokens": tokens[None]})[0][0])

@@ -12,12 +12,12 @@ from pathlib import Path
 
 import numpy as np
 
-from reach_broker.search import candidates, scoring
+from reach_broker.search import candidates, scoring, wording
 from reach_broker.search.catalog import Catalog, Entry, Scope
 from reach_broker.search.collisions import Collision, find_collisions
 from reach_broker.search.document import Document
 from reach_broker.search.embedder import Floats, unit
-from reach_broker.search.entries import fingerprint, keyword_weights, make_entries
+from reach_broker.search.entries import Analysis, analyse, fingerprint
 from reach_broker.search.errors import SearchError
 from reach_broker.search.index import VectorIndex
 from reach_broker.search.keywords import KeywordIndex
@@ -82,15 +82,14 @@ class SearchEngine:
             gone = [entry for name in set(removals) - latest.keys() if (entry := self._catalog.get(name))]
             if gone and not self._closed:
                 self._index.delete([entry.key for entry in gone])
-                self._publish([], [], gone)
+                self._publish([], gone)
             changed = [document for document in latest.values() if self._is_new(document)]
             for start in range(0, len(changed), _BATCH):
                 if self._closed:
                     return
-                documents = changed[start : start + _BATCH]
-                entries = make_entries(documents, self._spaces)
-                self._index.upsert({entry.key: _direction(entry) for entry in entries})
-                self._publish(documents, entries, [])
+                batch = analyse(changed[start : start + _BATCH], self._spaces)
+                self._index.upsert({entry.key: _direction(entry) for entry, _ in batch})
+                self._publish(batch, [])
 
     def scope(self, ids: Iterable[str]) -> Scope:
         """A filter for `search`. It stays valid as documents come and go, and may name future ones."""
@@ -103,11 +102,14 @@ class SearchEngine:
             return _NOTHING
         vector = self._spaces[0].query(query)
         learned = None if learner is None else self._lessons.learned.get(learner)
-        entries, keywords = self._candidates(query, vector, scope, limit, learned)
+        words = terms(query)
+        entries, keywords, searched = self._candidates(words, vector, scope, limit, learned)
         if not entries:
             return _NOTHING
         _, similarity = _similarities(0, vector, entries, learned)
-        fits = scoring.fit(similarity, keywords)
+        keywords += wording.bonuses(words, [entry.wording for entry in entries])
+        taught = [learned.count(entry.id) for entry in entries] if learned else None
+        fits = scoring.fit(similarity, keywords, taught)
         # The second model doubles the time of a search, so it is asked only when it could change the answer.
         if (
             len(self._spaces) > 1
@@ -117,7 +119,7 @@ class SearchEngine:
         ):
             places, second = _similarities(1, self._spaces[1].query(query), entries, learned)
             fits[places] += scoring.ENGLISH_WEIGHT * (second - similarity[places])
-        return scoring.rank([entry.id for entry in entries], fits, limit)
+        return scoring.rank([entry.id for entry in entries], fits, limit, searched)
 
     def teach(self, learner: str, lessons: Sequence[Lesson]) -> None:
         """Give lessons oldest first: the oldest make room for the newest."""
@@ -148,29 +150,27 @@ class SearchEngine:
         entry = self._catalog.get(document.id)
         return entry is None or entry.fingerprint != fingerprint(document)
 
-    def _publish(
-        self, documents: Sequence[Document], entries: Sequence[Entry], gone: Sequence[Entry]
-    ) -> None:
+    def _publish(self, batch: Sequence[Analysis], gone: Sequence[Entry]) -> None:
         with self._lock:
-            added = [self._catalog.number(entry.id) for entry in entries]
+            added = {self._catalog.number(item.entry.id): item for item in batch}
             removed = [self._catalog.number(entry.id) for entry in gone]
-        weights = dict(zip(added, map(keyword_weights, documents), strict=True))
+        weights = {number: item.keywords for number, item in added.items()}
         postings = self._keywords.prepare(weights | {number: {} for number in removed})
+        entries = {number: item.entry for number, item in added.items()}
         with self._lock:
-            self._catalog.update({**dict(zip(added, entries, strict=True)), **dict.fromkeys(removed)})
+            self._catalog.update({**entries, **dict.fromkeys(removed)})
             self._keywords.apply(postings)
 
     def _candidates(
-        self, query: str, vector: Floats, scope: Scope | None, limit: int, learned: Learned | None
-    ) -> tuple[list[Entry], Floats]:
-        """The documents worth scoring, and their keyword scores."""
-        words = dict.fromkeys(terms(query))
+        self, words: list[str], vector: Floats, scope: Scope | None, limit: int, learned: Learned | None
+    ) -> tuple[list[Entry], Floats, int]:
+        """The documents worth scoring, their keyword scores, and the number of documents in scope."""
         catalog = self._catalog
         with self._lock:
             scope = catalog.current(scope)
             if not scope.count:
-                return [], np.zeros(0, np.float32)
-            keywords = self._keywords.scores(words, scope.visible, scope.count)
+                return [], np.zeros(0, np.float32), 0
+            keywords = self._keywords.scores(dict.fromkeys(words), scope.visible, scope.count)
             found = candidates.by_meaning(
                 self._index, catalog, scope, vector, max(limit, candidates.BY_MEANING)
             )
@@ -178,7 +178,7 @@ class SearchEngine:
             if learned:
                 found += candidates.by_lessons(learned, catalog, scope, vector)
             numbers = list(dict.fromkeys(found))
-            return [catalog.entries[number] for number in numbers], keywords[numbers]
+            return [catalog.entries[number] for number in numbers], keywords[numbers], scope.count
 
 
 def _similarities(

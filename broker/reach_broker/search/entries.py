@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from reach_broker.search.catalog import Entry, point_key
 from reach_broker.search.document import MAX_EXAMPLES, Document, parameter_text, summary
@@ -9,35 +10,50 @@ from reach_broker.search.keywords import weigh
 from reach_broker.search.meaning import Evidence
 from reach_broker.search.space import Space
 from reach_broker.search.terms import terms
+from reach_broker.search.wording import Wording
 
 _MAX_FIELD_CHARACTERS = 8_000
+
+
+class Analysis(NamedTuple):
+    entry: Entry
+    keywords: dict[str, float]
 
 
 def fingerprint(document: Document) -> bytes:
     return hashlib.blake2b(repr(document).encode(), digest_size=16).digest()
 
 
-def make_entries(documents: Sequence[Document], spaces: Sequence[Space]) -> list[Entry]:
-    texts = [f"{summary(document)} {parameter_text(document)}".strip() for document in documents]
-    meanings = [_meanings(documents, texts, space) for space in spaces]
-    return [
-        Entry(document.id, point_key(document.id), fingerprint(document), tuple(found))
-        for document, *found in zip(documents, *meanings, strict=True)
-    ]
+def analyse(documents: Sequence[Document], spaces: Sequence[Space]) -> list[Analysis]:
+    parameters = [parameter_text(document) for document in documents]
+    texts = [f"{summary(d)} {text}".strip() for d, text in zip(documents, parameters, strict=True)]
+    meanings = zip(*(_meanings(documents, texts, space) for space in spaces), strict=True)
+    return list(map(_analysis, documents, parameters, meanings))
 
 
-def keyword_weights(document: Document) -> dict[str, float]:
-    triggers = " ".join(document.triggers)
-    fields = [document.name, document.description, parameter_text(document), document.domain]
-    # Triggers count twice: they are the very words that their author expects in a query.
-    fields += [" ".join(document.examples[:MAX_EXAMPLES]), triggers, triggers]
-    return weigh([term for field in fields for term in terms(field[:_MAX_FIELD_CHARACTERS])])
+def _analysis(document: Document, parameters: str, meanings: tuple[Evidence | None, ...]) -> Analysis:
+    name, triggers, description, details, examples, domain = (
+        terms(text[:_MAX_FIELD_CHARACTERS])
+        for text in (
+            document.name,
+            " ".join(document.triggers),
+            document.description,
+            parameters,
+            " ".join(document.examples[:MAX_EXAMPLES]),
+            document.domain,
+        )
+    )
+    wording = Wording.of(name, [triggers, description, details])
+    entry = Entry(document.id, point_key(document.id), fingerprint(document), meanings, wording)
+    # Triggers count most: they are the very words that their author expects in a query.
+    return Analysis(entry, weigh(name + description + details + examples + domain + triggers * 3))
 
 
 def _meanings(documents: Sequence[Document], texts: Sequence[str], space: Space) -> list[Evidence | None]:
-    described = space.tools(texts)
+    described = space.vectors(texts, "tool")
     sides = [(d.examples[:MAX_EXAMPLES], d.counter_examples[:MAX_EXAMPLES]) for d in documents]
-    requests = space.requests([text for both in sides for side in both for text in side if text.strip()])
+    examples = [text for both in sides for side in both for text in side if text.strip()]
+    requests = space.vectors(examples, "request")
     return [
         Evidence.of(described[text], *([requests[t] for t in side if t in requests] for side in both))
         if text in described

@@ -15,7 +15,7 @@ Mask = NDArray[np.bool_]
 Postings = tuple[NDArray[np.intp], Floats]
 
 K1 = 1.5
-B = 0.6
+B = 0.45
 # A constant in place of the catalog's mean, so that no document's weights depend on another's.
 USUAL_LENGTH = 30
 

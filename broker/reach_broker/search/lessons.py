@@ -8,7 +8,7 @@ import numpy as np
 from reach_broker.search.embedder import Floats, unit
 from reach_broker.search.meaning import Evidence
 from reach_broker.search.space import Space
-from reach_broker.search.vector_cache import Halves
+from reach_broker.search.vector_cache import Halves, text_key
 
 MAX_PER_DOCUMENT = 24
 MAX_PER_LEARNER = 4_000
@@ -24,10 +24,9 @@ class Lesson:
 
 @dataclass(frozen=True, slots=True)
 class _Note:
-    """A lesson without its text. Each tuple has an item for each model."""
+    """A lesson without its text. It has a vector for each model that could read it."""
 
     positive: bool
-    keys: tuple[bytes, ...]
     vectors: tuple[Halves | None, ...]
 
 
@@ -40,6 +39,10 @@ class Learned:
         self._directions = np.array([meanings[document_id][0].total for document_id in self._ids])
         if self._ids:
             self._directions /= np.linalg.norm(self._directions, axis=1, keepdims=True) + 1e-9
+
+    def count(self, document_id: str) -> int:
+        """The number of positive lessons."""
+        return self.meanings[document_id][0].positives if document_id in self.meanings else 0
 
     def nearest(self, query: Floats) -> Iterator[str]:
         """Documents, starting with those whose lessons are most like the query."""
@@ -58,17 +61,19 @@ class Lessons:
 
     def teach(self, learner: str, lessons: Sequence[Lesson]) -> None:
         lessons = [lesson for lesson in lessons if lesson.query.strip()]
-        notes = self._notes.setdefault(learner, {})
+        # On a copy, so that a failure to embed leaves things as they were.
+        notes = dict(self._notes.get(learner, {}))
         for start in range(0, len(lessons), 256):
             batch = lessons[start : start + 256]
-            vectors = [space.requests([lesson.query for lesson in batch]) for space in self._spaces]
+            vectors = [space.vectors([lesson.query for lesson in batch], "request") for space in self._spaces]
             for lesson in batch:
                 query = lesson.query
-                keys = tuple(space.request_key(query) for space in self._spaces)
+                place = lesson.document_id, text_key(query, "request")
                 rows = tuple(found[query].astype(np.float16) if query in found else None for found in vectors)
                 # A repeated lesson counts once, and the latest word on it stands.
-                notes.pop((lesson.document_id, keys[0]), None)
-                notes[lesson.document_id, keys[0]] = _Note(lesson.positive, keys, rows)
+                notes.pop(place, None)
+                notes[place] = _Note(lesson.positive, rows)
+        self._notes[learner] = notes
         self._drop(learner, _surplus(notes), {lesson.document_id for lesson in lessons})
         # The largest learner pays, so nobody can push out the lessons of one that has fewer.
         while (excess := sum(map(len, self._notes.values())) - MAX_IN_ALL) > 0:
@@ -80,8 +85,8 @@ class Lessons:
         for name in [name for name in self._notes if learner in (None, name)]:
             notes = self._notes[name]
             if doomed := [place for place in notes if document_id in (None, place[0])]:
-                for at, space in enumerate(self._spaces):
-                    space.cache.discard(notes[place].keys[at] for place in doomed)
+                for space in self._spaces:
+                    space.cache.discard(key for _, key in doomed)
                 self._drop(name, doomed)
 
     def _drop(self, learner: str, places: Iterable[tuple[str, bytes]], changed: Iterable[str] = ()) -> None:

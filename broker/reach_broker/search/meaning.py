@@ -16,11 +16,13 @@ from reach_broker.search.vector_cache import Halves
 PULL = 0.5
 # Requests resemble each other more than they resemble descriptions. Without this discount, which grows
 # with the number of examples, tools that have them would bury tools that do not.
-DISCOUNT = 0.38
-HALF_DISCOUNT_AT = 5
+DISCOUNT = 0.18
+HALF_MATURE_AT = 5
+# The share of the nearest example, when it is nearer than the whole.
+NEAREST = 0.2
 # Above this similarity an example or a counter-example says nearly the same as the query.
-ECHO = 0.6
-ECHO_GAIN = 1.2
+ECHO = 0.75
+ECHO_GAIN = 2.0
 # A counter-example counts by how much closer it is than anything that speaks for the tool.
 PUSH = 1.0
 
@@ -45,12 +47,17 @@ class Evidence:
 _NO_ROWS = np.zeros((0, 0), np.float16)
 
 
+def maturity(examples: Floats) -> Floats:
+    """From 0 with no examples toward 1 with many."""
+    return examples / (examples + np.float32(HALF_MATURE_AT))
+
+
 def similarities(query: Floats, tools: Sequence[Evidence], lessons: Sequence[Evidence | None]) -> Floats:
     """About 0 for an unrelated tool, and 0.4 to 0.8 for the right one."""
     totals = np.array([tool.total for tool in tools])
     evidence = [(at, tool) for at, tool in enumerate(tools) if len(tool.rows)]
     for at, learned in enumerate(lessons):
-        if learned:
+        if learned and len(learned.rows):
             totals[at] += learned.total
             evidence.append((at, learned))
     if not evidence:
@@ -70,7 +77,8 @@ def similarities(query: Floats, tools: Sequence[Evidence], lessons: Sequence[Evi
     cosine = totals @ query / np.sqrt(np.einsum("ij,ij->i", totals, totals))
     support = np.maximum(np.maximum(cosine, example), 0)
     result: Floats = (
-        cosine * (1 - DISCOUNT * count / (count + HALF_DISCOUNT_AT))
+        (cosine + NEAREST * (count > 0) * np.maximum(example - cosine, 0))
+        - DISCOUNT * maturity(count)
         + ECHO_GAIN * np.maximum(example - np.maximum(counter, ECHO), 0)
         - ECHO_GAIN * np.maximum(counter - np.maximum(example, ECHO), 0)
         - PUSH * np.maximum(counter - support, 0)

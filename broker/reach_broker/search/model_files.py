@@ -10,7 +10,7 @@ TOKENIZER = "tokenizer.json"
 MANIFEST = "manifest.json"
 
 # Raise this when the conversion changes: old files and their cached vectors are then left alone.
-_FORMAT = 1
+_FORMAT = 2
 
 
 def model_folder(model: str, cache: Path) -> Path:

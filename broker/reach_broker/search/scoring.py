@@ -8,17 +8,22 @@ from typing import Literal
 import numpy as np
 
 from reach_broker.search.embedder import Floats
+from reach_broker.search.meaning import maturity
 
 Verdict = Literal["clear", "close_call", "no_good_match"]
 
 # A fit is a similarity plus this much of the keyword score. The thresholds below are fits too.
-KEYWORD_WEIGHT = 0.2
+KEYWORD_WEIGHT = 0.17
+# The share of it that lessons can take over.
+KEYWORD_FADE = 0.35
 # The English model's share of the similarity, and the lead that makes asking it needless.
 ENGLISH_WEIGHT = 0.55
-SAFE_LEAD = 0.12
-CLOSE_LEAD = 0.04
-# The fit that scores 0.5; the best hit has to reach it.
+SAFE_LEAD = 0.15
+CLOSE_LEAD = 0.05
+# The fit that scores 0.5. Among a dozen documents the best has to reach it. Among more, something always
+# resembles the query by chance, so the bar rises with the logarithm of their number.
 GOOD_FIT = 0.25
+CHANCE = 0.022
 _SPREAD = 0.18
 
 
@@ -35,7 +40,10 @@ class Ranking:
     verdict: Verdict
 
 
-def fit(similarities: Floats, keywords: Floats) -> Floats:
+def fit(similarities: Floats, keywords: Floats, lessons: Sequence[int] | None) -> Floats:
+    if lessons:
+        # The more that is known of how a tool is asked for, the less its author's words matter.
+        keywords = keywords * (1 - KEYWORD_FADE * maturity(np.array(lessons, np.float32)))
     return similarities + np.float32(KEYWORD_WEIGHT) * keywords
 
 
@@ -44,14 +52,14 @@ def is_settled(fits: Floats) -> bool:
     return bool(best >= GOOD_FIT + SAFE_LEAD and all(best - second >= SAFE_LEAD for second in rest))
 
 
-def rank(ids: Sequence[str], fits: Floats, limit: int) -> Ranking:
+def rank(ids: Sequence[str], fits: Floats, limit: int, searched: int) -> Ranking:
     # Ties go by id, so that every worker gives the same answer.
     order = sorted(zip((-fits).tolist(), ids, strict=True))
     hits = tuple(
         Hit(document_id, 1 / (1 + math.exp((GOOD_FIT + negated) / _SPREAD)))
         for negated, document_id in order[:limit]
     )
-    if -order[0][0] < GOOD_FIT:
+    if -order[0][0] < GOOD_FIT + CHANCE * math.log(max(searched / 12, 1)):
         return Ranking(hits, "no_good_match")
     close = len(order) > 1 and order[1][0] - order[0][0] < CLOSE_LEAD
     return Ranking(hits, "close_call" if close else "clear")

@@ -44,6 +44,12 @@ def terms(text: str) -> list[str]:
     return stems + characters
 
 
+def words_of(found: list[str]) -> list[str]:
+    """The terms that are whole words, in their order."""
+    return [term for term in found if not "\u3040" <= term < "\ua000"]
+
+
 def length(found: list[str]) -> float:
     """In words. A Chinese word of two characters makes about four terms."""
-    return sum(0.25 if term[0] >= "\u3040" else 1.0 for term in found)
+    words = len(words_of(found))
+    return words + (len(found) - words) / 4

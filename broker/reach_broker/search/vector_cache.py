@@ -11,7 +11,7 @@ import numpy as np
 from filelock import FileLock
 from numpy.typing import NDArray
 
-from reach_broker.search.embedder import Embedder
+from reach_broker.search.embedder import Embedder, Role
 
 Halves = NDArray[np.float16]
 
@@ -20,8 +20,8 @@ _MAX_VECTORS = 600_000
 _THREADS = min(4, os.cpu_count() or 1)
 
 
-def text_key(text: str) -> bytes:
-    return hashlib.blake2b(text.encode(errors="replace"), digest_size=16).digest()
+def text_key(text: str, role: Role) -> bytes:
+    return hashlib.blake2b(f"{role}:{text}".encode(errors="replace"), digest_size=16).digest()
 
 
 class VectorCache:
@@ -32,7 +32,7 @@ class VectorCache:
         self._threads = ThreadPoolExecutor(_THREADS, thread_name_prefix="embed")
         self.embedded = 0
         folder.mkdir(parents=True, exist_ok=True)
-        path = folder / f"{embedder.name}.sqlite"
+        path = folder / f"{embedder.name}.db"
         # SQLite does not wait for its lock when two processes switch a new file to WAL together.
         with FileLock(f"{path}.lock"):
             try:
@@ -44,13 +44,13 @@ class VectorCache:
                     Path(f"{path}{suffix}").unlink(missing_ok=True)
                 self._db = _open(path)
 
-    def vectors(self, texts: Sequence[str]) -> Halves:
+    def vectors(self, texts: Sequence[str], role: Role) -> Halves:
         """A row for each text, embedding those that are new."""
-        keys = [text_key(text) for text in texts]
+        keys = [text_key(text, role) for text in texts]
         wanted = dict(zip(keys, texts, strict=True))
         found = self._read(list(wanted))
         if missing := [key for key in wanted if key not in found]:
-            vectors = self._threads.map(self._embedder.embed, (wanted[key] for key in missing))
+            vectors = self._threads.map(lambda key: self._embedder.embed(wanted[key], role), missing)
             new = {
                 key: vector.astype(np.float16).tobytes() for key, vector in zip(missing, vectors, strict=True)
             }

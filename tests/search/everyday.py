@@ -59,3 +59,17 @@ TOOLS = [
     tool("stock_price", "The latest price of a share.", "ticker"),
     tool("play_music", "Play a song, album or playlist.", "title"),
 ]
+
+# Enough documents that candidates have to come from the index, all of them rivals of the weather tool.
+FORECASTS = [
+    Document(f"other/rain_{n}", "other", f"rain_{n}", f"Whether it will rain tomorrow in district {n}.")
+    for n in range(100)
+]
+
+
+def found(engine, query, scope=None, limit=5, learner=None):
+    return [hit.id for hit in engine.search(query, scope, limit, learner).hits]
+
+
+def score(engine, query, document_id, learner=None):
+    return {hit.id: hit.score for hit in engine.search(query, None, 200, learner).hits}[document_id]

@@ -20,6 +20,7 @@ from reach_broker.search.embedder import Floats, unit
 from reach_broker.search.entries import Analysis, analyse, fingerprint
 from reach_broker.search.errors import SearchError
 from reach_broker.search.index import VectorIndex
+from reach_broker.search.intents import two_intents
 from reach_broker.search.keywords import KeywordIndex
 from reach_broker.search.lessons import Learned, Lesson, Lessons
 from reach_broker.search.meaning import similarities
@@ -100,26 +101,11 @@ class SearchEngine:
     def search(self, query: str, scope: Scope | None, limit: int, learner: str | None = None) -> Ranking:
         if limit < 1 or not query.strip():
             return _NOTHING
-        vector = self._spaces[0].query(query)
         learned = None if learner is None else self._lessons.learned.get(learner)
-        words = terms(query)
-        entries, keywords, searched = self._candidates(words, vector, scope, limit, learned)
-        if not entries:
-            return _NOTHING
-        _, similarity = _similarities(0, vector, entries, learned)
-        keywords += wording.bonuses(words, [entry.wording for entry in entries])
-        taught = [learned.count(entry.id) for entry in entries] if learned else None
-        fits = scoring.fit(similarity, keywords, taught)
-        # The second model doubles the time of a search, so it is asked only when it could change the answer.
-        if (
-            len(self._spaces) > 1
-            and not scoring.is_settled(fits)
-            and any(entry.meanings[1] for entry in entries)
-            and self._spaces[1].reads(query)
-        ):
-            places, second = _similarities(1, self._spaces[1].query(query), entries, learned)
-            fits[places] += scoring.ENGLISH_WEIGHT * (second - similarity[places])
-        return scoring.rank([entry.id for entry in entries], fits, limit, searched)
+        fits, searched = self._fits(query, scope, limit, learned)
+        for half in two_intents(query):
+            scoring.add_half(fits, self._fits(half, scope, limit, learned)[0])
+        return scoring.rank(fits, limit, searched) if fits else _NOTHING
 
     def teach(self, learner: str, lessons: Sequence[Lesson]) -> None:
         """Give lessons oldest first: the oldest make room for the newest."""
@@ -160,6 +146,29 @@ class SearchEngine:
         with self._lock:
             self._catalog.update({**entries, **dict.fromkeys(removed)})
             self._keywords.apply(postings)
+
+    def _fits(
+        self, query: str, scope: Scope | None, limit: int, learned: Learned | None
+    ) -> tuple[dict[str, float], int]:
+        """How well each candidate fits, by id, and the number of documents in scope."""
+        vector, words = self._spaces[0].query(query), terms(query)
+        entries, keywords, searched = self._candidates(words, vector, scope, limit, learned)
+        if not entries:
+            return {}, 0
+        _, similarity = _similarities(0, vector, entries, learned)
+        keywords += wording.bonuses(words, [entry.wording for entry in entries])
+        taught = [learned.count(entry.id) for entry in entries] if learned else None
+        fits = scoring.fit(similarity, keywords, taught)
+        # The second model doubles the time of a search, so it is asked only when it could change the answer.
+        if (
+            len(self._spaces) > 1
+            and not scoring.is_settled(fits)
+            and any(entry.meanings[1] for entry in entries)
+            and self._spaces[1].reads(query)
+        ):
+            places, second = _similarities(1, self._spaces[1].query(query), entries, learned)
+            fits[places] += scoring.ENGLISH_WEIGHT * (second - similarity[places])
+        return dict(zip((entry.id for entry in entries), fits.tolist(), strict=True)), searched
 
     def _candidates(
         self, words: list[str], vector: Floats, scope: Scope | None, limit: int, learned: Learned | None

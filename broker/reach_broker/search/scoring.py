@@ -1,7 +1,7 @@
 """From similarities and keyword scores to hits and a verdict. `benchmarks/ranking.py` measures the result."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -20,6 +20,8 @@ KEYWORD_FADE = 0.35
 ENGLISH_WEIGHT = 0.55
 SAFE_LEAD = 0.15
 CLOSE_LEAD = 0.05
+# What it costs a document to fit only one half of a request.
+HALF_PENALTY = 0.08
 # The fit that scores 0.5. Among a dozen documents the best has to reach it. Among more, something always
 # resembles the query by chance, so the bar rises with the logarithm of their number.
 GOOD_FIT = 0.25
@@ -52,9 +54,15 @@ def is_settled(fits: Floats) -> bool:
     return bool(best >= GOOD_FIT + SAFE_LEAD and all(best - second >= SAFE_LEAD for second in rest))
 
 
-def rank(ids: Sequence[str], fits: Floats, limit: int, searched: int) -> Ranking:
+def add_half(fits: dict[str, float], half: Mapping[str, float]) -> None:
+    """Lifts the documents that fit one half of a request with two intents."""
+    for document_id, value in half.items():
+        fits[document_id] = max(fits.get(document_id, -math.inf), value - HALF_PENALTY)
+
+
+def rank(fits: Mapping[str, float], limit: int, searched: int) -> Ranking:
     # Ties go by id, so that every worker gives the same answer.
-    order = sorted(zip((-fits).tolist(), ids, strict=True))
+    order = sorted((-value, document_id) for document_id, value in fits.items())
     hits = tuple(
         Hit(document_id, 1 / (1 + math.exp((GOOD_FIT + negated) / _SPREAD)))
         for negated, document_id in order[:limit]

@@ -36,4 +36,5 @@ class Space:
         return dict(zip(readable, map(unit, centred), strict=True))
 
     def _centre(self, texts: Sequence[str], role: Role) -> Floats:
-        return self.cache.vectors(list(filter(self.reads, texts)), role).mean(axis=0, dtype=np.float32)
+        vectors = self.cache.vectors(list(filter(self.reads, texts)), role)
+        return np.asarray(vectors.mean(axis=0, dtype=np.float32))

@@ -1,13 +1,13 @@
 """Speed and memory of the search engine: `python -m benchmarks.ranking_speed`."""
 
 import argparse
+import multiprocessing
+import random
 import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import closing, contextmanager
-from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -23,36 +23,50 @@ from reach_broker.settings import default_cache
 def latency(run: Callable[[str], object], queries: Sequence[str]) -> str:
     times_ms = []
     for query in queries:
-        start = time.perf_counter()
+        began = time.perf_counter()
         run(query)
-        times_ms.append((time.perf_counter() - start) * 1000)
+        times_ms.append((time.perf_counter() - began) * 1000)
     return f"p50 {statistics.median(times_ms):.2f} ms, p95 {statistics.quantiles(times_ms, n=20)[-1]:.2f} ms"
 
 
 @contextmanager
 def timed(label: str) -> Iterator[None]:
-    start = time.perf_counter()
+    began = time.perf_counter()
     yield
-    row(label, f"{time.perf_counter() - start:.2f} s")
+    row(label, f"{time.perf_counter() - began:.2f} s")
 
 
 def grown(tools: Sequence[Document], size: int) -> list[Document]:
-    """Copies of the catalog under other ids. Every query then has about ten equally good answers."""
-    return [replace(tools[at % len(tools)], id=f"copy/{at}") for at in range(size - len(tools))]
+    """Filler up to `size`: each one joins one tool's name, another's description and a third's parameters."""
+    chance = random.Random(0)
+    return [
+        Document(f"filler/{at}", "filler", named.name, described.description, shaped.input_schema)
+        for at in range(size - len(tools))
+        for named, described, shaped in [chance.sample(tools, 3)]
+    ]
+
+
+def start(folder: Path) -> SearchEngine:
+    return SearchEngine(folder, default_cache(), SearchSettings())
+
+
+def first_index(folder: Path, tools: Sequence[Document]) -> None:
+    with closing(start(folder)) as engine, timed(f"index {len(tools):,} tools"):
+        engine.sync(tools)
 
 
 def measure(folder: Path) -> None:
     tools = documents(load_tools("sealtools"))
     queries = [case.query for case in load_cases("sealtools")]
-    start = partial(SearchEngine, folder, default_cache(), SearchSettings())
 
     def searches(engine: SearchEngine, scope: Scope | None = None, texts: Sequence[str] = queries) -> str:
         return latency(lambda query: engine.search(query, scope, 5), texts)
 
-    with closing(start()) as engine, timed(f"index {len(tools):,} tools"):
-        engine.sync(tools)
+    # In a process of its own, so that the memory figure below is that of one engine.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as other:
+        other.submit(first_index, folder, tools).result()
     with timed("start"):
-        engine = start()
+        engine = start(folder)
     with closing(engine), ThreadPoolExecutor(1) as background:
         with timed("index them after a restart"):
             engine.sync(tools)
@@ -62,11 +76,11 @@ def measure(folder: Path) -> None:
             searches(engine, texts=[(f"{q} " * 999)[:8000] for q in queries[:50]]),
         )
 
-        copies = grown(tools, 40_000)
-        indexing = background.submit(engine.sync, copies)
-        row("search during a bulk index", searches(engine, texts=queries[:200]))
+        filler = grown(tools, 40_000)
+        indexing = background.submit(engine.sync, filler)
+        row("search while others are indexed", searches(engine, texts=queries[:200]))
         indexing.result()
-        ids = [tool.id for tool in (*tools, *copies)]
+        ids = [tool.id for tool in (*tools, *filler)]
         for step in (1, 2, 11, 101):
             row(f"search 40,000 tools, {1 / step:.0%} in scope", searches(engine, engine.scope(ids[::step])))
         row("resident memory with 40,000 tools", f"{psutil.Process().memory_info().rss / 1e6:.0f} MB")

@@ -162,7 +162,7 @@ class SearchEngine:
         # The second model doubles the time of a search, so it is asked only when it could change the answer.
         if (
             len(self._spaces) > 1
-            and not scoring.is_settled(fits)
+            and not scoring.is_settled(fits, lambda at: _direction(entries[at]))
             and any(entry.meanings[1] for entry in entries)
             and self._spaces[1].reads(query)
         ):

@@ -1,7 +1,7 @@
 """From similarities and keyword scores to hits and a verdict. `benchmarks/ranking.py` measures the result."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -20,6 +20,8 @@ KEYWORD_FADE = 0.35
 ENGLISH_WEIGHT = 0.55
 SAFE_LEAD = 0.15
 CLOSE_LEAD = 0.05
+# Documents this similar are one tool registered twice.
+TWINS = 0.95
 # What it costs a document to fit only one half of a request.
 HALF_PENALTY = 0.08
 # The fit that scores 0.5. Among a dozen documents the best has to reach it. Among more, something always
@@ -49,9 +51,14 @@ def fit(similarities: Floats, keywords: Floats, lessons: Sequence[int] | None) -
     return similarities + np.float32(KEYWORD_WEIGHT) * keywords
 
 
-def is_settled(fits: Floats) -> bool:
-    *rest, best = np.sort(fits)[-2:].tolist()
-    return bool(best >= GOOD_FIT + SAFE_LEAD and all(best - second >= SAFE_LEAD for second in rest))
+def is_settled(fits: Floats, direction: Callable[[int], Floats]) -> bool:
+    """Whether the best candidate fits well, and has no rival that a second model could tell from it."""
+    best = int(fits.argmax())
+    if fits[best] < GOOD_FIT + SAFE_LEAD:
+        return False
+    rivals = np.flatnonzero(fits > fits[best] - SAFE_LEAD).tolist()
+    leader = direction(best)
+    return all(rival == best or direction(rival) @ leader > TWINS for rival in rivals)
 
 
 def add_half(fits: dict[str, float], half: Mapping[str, float]) -> None:

@@ -28,6 +28,8 @@ class Settings(BaseSettings):
     """Downloaded servers and models, shared by all of a user's stacks."""
     amqp_url: str = Field(repr=False)
     """RabbitMQ, as a user with the `administrator` tag and full rights on the virtual host."""
+    public_amqp_url: str | None = None
+    """RabbitMQ's address as agents see it, if that differs. It goes into the URLs that identities get."""
     management_url: str
     """RabbitMQ's management API, reached as the user in `amqp_url`."""
     mongo_url: str = Field(repr=False)

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from reach_contracts import limits
+from reach_contracts import ids, limits
 from reach_contracts.identity import Glob
 from reach_contracts.policies import Milliseconds
 from reach_contracts.wire import StrictModel
@@ -71,7 +71,7 @@ class Timed(Request):
     run_at: EpochMs | None = None
     max_depth: int | None = Field(default=None, ge=1, le=limits.MAX_HOPS)
     """The most hops that the chain may have, this one included."""
-    scope: list[Glob] | None = Field(default=None, max_length=50)
+    scope: list[Glob] | None = Field(default=None, max_length=20)
     """Narrows what later hops of the chain may reach."""
     history_window: int | None = Field(default=None, ge=0, le=100)
     """How many turns of the session the provider may read."""
@@ -79,6 +79,10 @@ class Timed(Request):
     """A nested call's place in its parent. Running the parent again joins the same record."""
     parent: Key | None = None
     """The parent's `key`. Cancelling the parent cancels this call."""
+    idempotency_key: Key | None = None
+
+    def task_id(self, caller: str) -> str:
+        return ids.task_id_for(caller, self.id, self.idempotency_key, self.step)
 
 
 class Execute(Timed, Call):
@@ -92,7 +96,6 @@ class Gather(Timed):
     calls: list[Call] = Field(min_length=1, max_length=limits.GROUP_MEMBERS)
     until: Literal["all", "any"] | Annotated[int, Field(ge=1)] = "all"
     """`all` waits for every member to end; `any` or a number, for that many successes."""
-    idempotency_key: Key | None = None
 
 
 class Control(Request):

@@ -129,7 +129,7 @@ class ReachAgent:
         """Have a call checked without running it."""
         fields = {"capability": capability, "params": params or {}, "context": context}
         proposal = _as(Proposal, await self._send(routes.PROPOSE, Propose, fields, self._wait(None)))
-        proposal.capability, proposal.context = capability, (context and dict(context)) or None
+        proposal.capability, proposal.context = capability, dict(context) if context else None
         if not proposal.ok:
             proposal.params = dict(params or {})
         return proposal

@@ -255,8 +255,7 @@ class Connection:
         self._answer(exchange, result)
 
     def task_id_of(self, request: Timed) -> str:
-        key = getattr(request, "idempotency_key", None)
-        return ids.task_id_for(request.on_behalf_of or self.identity, request.id, key, request.step)
+        return request.task_id(request.on_behalf_of or self.identity)
 
     def _answer(self, exchange: Exchange, result: Result) -> None:
         if result.view is not None:

@@ -30,6 +30,11 @@ class LinkDown(ConnectionError):
     """RabbitMQ did not take a message, or cannot be reached."""
 
 
+def node_urls(url: str) -> list[URL]:
+    """A URL may list a cluster's nodes, with commas between."""
+    return [URL(node.strip()) for node in url.replace(",amqp", "\namqp").splitlines()]
+
+
 class Delivery:
     __slots__ = ("_outbox", "_tag", "body", "properties", "redelivered")
 
@@ -80,11 +85,11 @@ class Link:
         busy: Callable[[], bool] = lambda: False,
         publish_apart: bool = False,
     ) -> None:
-        """`url` may list a cluster's nodes, with commas between. RabbitMQ stops reading from connections that
-        publish when it is short of memory; with `publish_apart`, acks still get through."""
+        """RabbitMQ stops reading from connections that publish when it is short of memory. With
+        `publish_apart`, acks use another connection and still get through."""
         tolerate_odd_properties()
         defaults = {"heartbeat": str(HEARTBEAT_SECONDS), "name": name}
-        nodes = [URL(node.strip()) for node in url.replace(",amqp", "\namqp").splitlines()]
+        nodes = node_urls(url)
         if not nodes or any(node.scheme not in ("amqp", "amqps") or not node.user for node in nodes):
             raise ValueError("The broker's URL looks like amqp://NAME:PASSWORD@HOST:PORT/.")
         self._nodes = [node.with_query({**defaults, **node.query}) for node in nodes]
@@ -196,14 +201,21 @@ class Link:
         underlay.closing.add_done_callback(lambda closing, _=channel: _note_closed(closing, broken))  # type: ignore[misc]
         return underlay
 
+    async def declare(self, declare: Callable[[aiormq.Channel], Awaitable[None]]) -> None:
+        """On a channel of its own, which a refusal closes without harm to anything else."""
+        if not self.connected:
+            raise LinkDown("RabbitMQ is unreachable")
+        async with self._publishing.channel(publisher_confirms=False) as channel:
+            await declare(cast(aiormq.Channel, await channel.get_underlay_channel()))
+
     def reset(self) -> None:
         """Drop the connection, which gives every unacked message back, and connect again."""
         self._broken.set()
 
-    def send(self, exchange: str, routing_key: str, envelope: bytes, *, alone: bool = False) -> None:
-        """Queue an envelope without waiting for RabbitMQ. With `alone`, it shares no frame."""
+    def send(self, exchange: str, routing_key: str, envelope: bytes, *, frame: int | None = 0) -> None:
+        """Queue an envelope without waiting for RabbitMQ. It shares a message only with the same `frame`."""
         if self.connected:
-            self.outbox.send((exchange, routing_key), envelope, alone)
+            self.outbox.send((exchange, routing_key), envelope, frame)
 
     async def publish(self, exchange: str, routing_key: str, body: bytes, **properties: Any) -> bool:
         """Publish and wait for RabbitMQ to confirm. False if no queue took it. Needs `publish_apart`."""

@@ -42,16 +42,16 @@ class Outbox:
         self._consumer = consumer
         self._user = user
         self._busy = busy
-        self._framed: dict[Destination, list[bytes]] = {}
+        self._framed: dict[tuple[Destination, int], list[bytes]] = {}
         self._alone: list[tuple[Destination, bytes]] = []
         self._acks: list[int] = []
         self._filled = asyncio.Event()
 
-    def send(self, destination: Destination, envelope: bytes, alone: bool) -> None:
-        if alone:
+    def send(self, destination: Destination, envelope: bytes, frame: int | None) -> None:
+        if frame is None:
             self._alone.append((destination, envelope))
         else:
-            self._framed.setdefault(destination, []).append(envelope)
+            self._framed.setdefault((destination, frame), []).append(envelope)
         self._filled.set()
 
     def ack(self, delivery_tag: int) -> None:
@@ -70,7 +70,7 @@ class Outbox:
         self._filled.clear()
         bodies, framed, acks = self._alone, self._framed, self._acks
         self._alone, self._framed, self._acks = [], {}, []
-        bodies += [(destination, body) for destination, held in framed.items() for body in frames(held)]
+        bodies += [(destination, body) for (destination, _), held in framed.items() for body in frames(held)]
         messages = b"".join([part for message in bodies for part in self._marshal(*message)])
         settled = b"".join([marshal(spec.Basic.Ack(tag), self._consumer.number) for tag in acks])
         if self._publisher is self._consumer:

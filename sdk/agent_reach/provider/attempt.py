@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import contextvars
 import inspect
+import threading
 import time
 from collections.abc import AsyncGenerator, Callable
 from concurrent.futures import Executor
@@ -62,6 +63,7 @@ class Attempt:
         self._show_errors = show_errors
         self._on_progress = on_progress
         self._loop = asyncio.get_running_loop()
+        self._thread = threading.get_ident()
 
     async def run(self) -> Outcome:
         """Never raises: whatever the tool does becomes an outcome."""
@@ -120,8 +122,7 @@ class Attempt:
 
     def context(self) -> CallContext:
         if self._context is None:
-            note = partial(self._loop.call_soon_threadsafe, self._note_progress)
-            self._context = CallContext(self.work, self._make_agent, note)
+            self._context = CallContext(self.work, self._make_agent, self._note_from_any_thread)
             self._context.loop = self._loop
         return self._context
 
@@ -205,6 +206,12 @@ class Attempt:
         finally:
             if not generator.gi_running:
                 await self._in_thread(generator.close)
+
+    def _note_from_any_thread(self, progress: Progress) -> None:
+        if self._thread == threading.get_ident():
+            self._note_progress(progress)
+        else:
+            self._loop.call_soon_threadsafe(self._note_progress, progress)
 
     def _note_progress(self, progress: Progress) -> None:
         """The first report leaves at once. Of those that follow it closely, only the last does."""

@@ -88,7 +88,8 @@ class Function:
         returned = tuple(member for member in _members(hint) if member is not Handoff)
         if not returned or Any in returned:
             return None
-        adapter: TypeAdapter[Any] = TypeAdapter(Union[returned])  # noqa: UP007
+        union: Any = Union[returned]  # noqa: UP007
+        adapter: TypeAdapter[Any] = TypeAdapter(union)
         return adapter.json_schema(mode="serialization", schema_generator=_WithoutTitles)
 
     def arguments(self, params: dict[str, Any], context: Callable[[], CallContext]) -> dict[str, Any]:

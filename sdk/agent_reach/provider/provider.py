@@ -84,7 +84,7 @@ class Provider:
 
     @overload
     def capability(
-        self, *, concurrency: int = DEFAULT_CONCURRENCY, **options: Unpack[Options]
+        self, /, *, concurrency: int = DEFAULT_CONCURRENCY, **options: Unpack[Options]
     ) -> Callable[[Tool], Tool]: ...
 
     def capability(

@@ -64,11 +64,15 @@ class Runner:
                     continue
                 self._hand_back(work)
             elif served and self._is_new(offer := Offer.model_validate(envelope)):
-                run = self.runs.spawn(self._run_recorded(offer, served, is_task=False))
-                timer = asyncio.get_running_loop().call_later(HOLD_OFFER_SECONDS, delivery.ack)
-                run.add_done_callback(lambda _, timer=timer: (timer.cancel(), frame.done()))  # type: ignore[misc]
+                self.runs.spawn(self._run_awaited(offer, served, delivery, frame))
                 continue
             frame.done()
+
+    async def _run_awaited(self, offer: Offer, served: Served, delivery: Delivery, frame: Countdown) -> None:
+        timer = asyncio.get_running_loop().call_later(HOLD_OFFER_SECONDS, delivery.ack)
+        await self._run_recorded(offer, served, is_task=False)
+        timer.cancel()
+        frame.done()
 
     def _hand_back(self, work: Work) -> None:
         """The call may be what killed the last provider, so the broker counts its tries and sends it alone."""

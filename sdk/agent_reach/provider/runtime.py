@@ -10,7 +10,7 @@ from agent_reach.provider.runner import Runner
 from agent_reach.provider.served import Served
 from agent_reach.registration import register_all, until_discoverable
 from reach_contracts import ids, routes
-from reach_contracts.answers import Refusal
+from reach_contracts.answers import ReachError, Refusal
 from reach_contracts.control import Heartbeat, Pulse, Serve
 
 log = get_logger(__name__)
@@ -29,7 +29,9 @@ class Runtime:
         self._background = Background()
         self._consumers: dict[str, str] = {}
         self._changing = asyncio.Lock()
+        self._registered: dict[Served, None] = {}
         self._announced: list[str] = []
+        self._refused: set[str] = set()
         self.connection: Connection = Connection(
             url,
             "provider",
@@ -52,25 +54,30 @@ class Runtime:
 
     async def refresh(self) -> None:
         async with self._changing:
-            new = [served for served in self._served.values() if served.needs_registering]
-            specs = [served.spec.model_dump(mode="json", exclude_unset=False) for served in new]
+            current = list(self._served.values())
+            new = [each for each in current if each.register and each not in self._registered]
+            specs = [served.spec.model_dump(mode="json") for served in new]
             registered = await register_all(self.connection, specs, draft=self._draft)
             if registered.skipped:
                 reasons = "\n".join(f"{skipped.name}: {skipped.reason}" for skipped in registered.skipped)
                 raise Refusal(registered.skipped[0].status, reasons)
-            for served in new:
-                served.needs_registering = False
-            await self._announce(list(self._served))
+            self._registered = dict.fromkeys(current)
+            await self._announce([each.spec.id for each in current])
             await self._consume()
         if new:
             await until_discoverable(self.connection)
-        log.info("provider_serving", identity=self.connection.identity, capabilities=len(self._served))
+        log.info("provider_serving", identity=self.connection.identity, capabilities=len(self._announced))
 
     async def _announce(self, capability_ids: list[str], wait_ms: int = 60_000) -> None:
         """The broker declares the work queues, and routes calls here from now on."""
         serve = Serve(instance=self._instance, capabilities=capability_ids)
-        (await self.connection.control("serve", serve, wait_ms)).unwrap()
-        self._announced = capability_ids
+        self._announced = (await self.connection.control("serve", serve, wait_ms)).unwrap()
+        refused = set(capability_ids) - set(self._announced)
+        if refused - self._refused:
+            log.error(
+                "provider_refused", identity=self.connection.identity, capabilities=sorted(refused)[:20]
+            )
+        self._refused = refused
 
     async def _consume(self) -> None:
         wanted: dict[str, int] = {}
@@ -94,13 +101,11 @@ class Runtime:
         self._runner.claims.report_again(0)
         self._beat_now.set()
         if self._announced and not self._runner.draining:
-            # Serving again puts back queues that RabbitMQ lost. It needs no database if nothing changed.
-            serve = Serve(instance=self._instance, capabilities=self._announced)
-            result = await self.connection.control("serve", serve, 10_000)
-            if result.error and result.status_code in (401, 403):
-                log.error("provider_refused", reason=result.error.message)
-                self._announced = []
-            await self._consume()
+            # This puts back queues that RabbitMQ lost, even if it then fails because MongoDB is down.
+            async with self._changing:
+                with contextlib.suppress(ReachError):
+                    await self._announce(self._announced, 10_000)
+                await self._consume()
 
     async def _keep_beating(self) -> None:
         while True:
@@ -119,14 +124,15 @@ class Runtime:
         if result.ok:
             pulse = Pulse.model_validate(result.data)
             claims.take_pulse(pulse.stop, pulse.tokens)
-            if (
-                not pulse.known
-                and self._announced
-                and not self._changing.locked()
-                and not self._runner.draining
-            ):
-                async with self._changing:
-                    await self._announce(self._announced)
+            if not (pulse.known or self._changing.locked() or self._runner.draining) and self._registered:
+                await self._serve_again()
+
+    async def _serve_again(self) -> None:
+        """The broker took this process for gone, or had refused what a new grant may now allow."""
+        async with self._changing:
+            with contextlib.suppress(ReachError):
+                await self._announce([each.spec.id for each in self._registered], 10_000)
+                await self._consume()
 
     async def stop(self, drain_seconds: float) -> None:
         self._runner.draining = True

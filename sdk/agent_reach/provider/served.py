@@ -17,7 +17,7 @@ class Served:
     is_async: bool
     is_generator: bool
     concurrency: int
-    needs_registering: bool = True
+    register: bool = True
     slots: Slots = field(init=False)
 
     def __post_init__(self) -> None:

@@ -1,0 +1,1 @@
+"""The audit: who called what, and how it ended, without the values."""

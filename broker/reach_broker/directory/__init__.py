@@ -1,0 +1,1 @@
+"""Capabilities, identities, live providers and pauses: what every pool keeps in memory."""

@@ -1,0 +1,1 @@
+"""The ledger: a record on disk for every call that must not be lost or run twice."""

@@ -1,0 +1,1 @@
+"""Guardrails, as pure functions and small state machines with the clock passed in."""

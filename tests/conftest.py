@@ -1,0 +1,32 @@
+"""One real stack serves the whole run. Each test works in its own domain, with its own identities."""
+
+import contextlib
+import itertools
+
+import pytest
+
+from agent_reach import ReachAgent
+from reach_infra.stack import Stack
+from tests.world import World
+
+_numbers = itertools.count(1)
+
+
+@pytest.fixture(scope="session")
+def stack(tmp_path_factory):
+    with Stack(tmp_path_factory.mktemp("reach"), env={"REACH_LEASE_MS": "2000"}) as running:
+        yield running
+
+
+@contextlib.asynccontextmanager
+async def world_on(stack):
+    async with contextlib.AsyncExitStack() as cleanup:
+        world = World(stack, f"t{next(_numbers)}", cleanup)
+        world.operator = await cleanup.enter_async_context(ReachAgent(world.built_in_url("operator")))
+        yield world
+
+
+@pytest.fixture
+async def world(stack):
+    async with world_on(stack) as made:
+        yield made

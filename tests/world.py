@@ -1,0 +1,65 @@
+"""What a test needs to act as users do: identities, agents and providers on a running stack."""
+
+import asyncio
+import inspect
+import itertools
+
+from agent_reach import Provider, ReachAgent
+from agent_reach.home import credential_file
+
+
+class World:
+    operator: ReachAgent
+
+    def __init__(self, stack, domain, cleanup):
+        self.stack = stack
+        self.domain = domain
+        self.cleanup = cleanup
+        self._numbers = itertools.count(1)
+
+    def built_in_url(self, name):
+        return credential_file(name, self.stack.settings().home).read_text()
+
+    def id(self, name):
+        return f"{self.domain}/{name}"
+
+    async def identity(self, name=None, **rights):
+        """Its credentials: `name`, `url`, `token` and `gateway`."""
+        name = f"{self.domain}-{name or next(self._numbers)}"
+        return await self.operator.control("identity.add", name=name, rights=rights)
+
+    async def connect(self, url, **options):
+        return await self.cleanup.enter_async_context(ReachAgent(url, **options))
+
+    async def agent(self, name=None, **rights):
+        """By default it may call everything in the test's domain."""
+        credentials = await self.identity(name, **{"allow": [self.id("*")], **rights})
+        return await self.connect(credentials["url"])
+
+    async def provider(self, name=None, *, drain_ms=1_000, **rights):
+        """Not serving yet: add capabilities, then `serve` it."""
+        everything = [self.id("*")]
+        credentials = await self.identity(name, **{"provide": everything, "allow": everything, **rights})
+        return Provider(self.domain, credentials["url"], drain_ms=drain_ms)
+
+    async def serve(self, provider):
+        return await self.cleanup.enter_async_context(provider)
+
+    async def audit(self, at_least=1, **query):
+        """Waits for the ack pool to have written that many matching records."""
+
+        async def enough():
+            records = await self.operator.control("audit.find", limit=1_000, **query)
+            return len(records) >= at_least and records
+
+        return await eventually(enough)
+
+
+async def eventually(check, seconds=20):
+    """The first true value of `check`, which may be async."""
+    async with asyncio.timeout(seconds):
+        while True:
+            value = check()
+            if value := await value if inspect.isawaitable(value) else value:
+                return value
+            await asyncio.sleep(0.05)

@@ -1,0 +1,88 @@
+"""What a settlement sets off: answers to waiters, the audit record, alerts, groups and children.
+
+A record stays `unannounced` until all of it is done, and the sweeper brings it back if this worker dies, so
+every step must bear repeating. That mark is also why waiters may be answered before the audit is written.
+"""
+
+import asyncio
+import contextlib
+from functools import partial
+from typing import TYPE_CHECKING
+
+from pydantic_core import to_json
+from pymongo.errors import PyMongoError
+
+from reach_broker.audit.records import audit_id
+from reach_broker.ledger import transitions
+from reach_broker.ledger.record import Record, child_of
+from reach_contracts.answers import Result
+from reach_contracts.audit import AckEvent
+from reach_contracts.status import Status
+from reach_workers.ack.groups import Groups
+
+if TYPE_CHECKING:
+    from reach_workers.ack.pool import AckPool
+
+
+class Announcer:
+    def __init__(self, pool: "AckPool") -> None:
+        self._pool = pool
+        self._groups = Groups(pool)
+
+    async def review(self, task_id: str) -> None:
+        with contextlib.suppress(PyMongoError):
+            record = await self._pool.ledger.read(task_id)
+            if record and record.state == "gathering":
+                await self._groups.review(task_id)
+            elif record and record.unannounced:
+                await self.announce(record)
+
+    async def announce(self, record: Record) -> None:
+        pool = self._pool
+        fields = (record.result or "").encode()[1:]
+        for queue, request_id in record.waiters or ():
+            pool.link.send("", queue, b'{"id":%b,%b' % (to_json(request_id), fields))
+        result = record.answer()
+        with contextlib.suppress(PyMongoError):
+            if record.cancel_requested and record.attempt:
+                await self._cancel_children(record)
+            await self._alert(record, result)
+            for group_id in record.groups or ():
+                await self._groups.review(group_id)
+            await pool.store([self._ack_event(record, result)])
+            done = partial(transitions.announced, settlement=record.settlements)
+            await pool.ledger.apply(record.id, done, known=record, with_values=False)
+
+    async def _cancel_children(self, record: Record) -> None:
+        """The provider cancels the calls that it awaits. This reaches tasks, and a dead provider's calls."""
+        pool = self._pool
+        children = await pool.ledger.find({"parent": child_of(record.id, record.owner), "settled_at": None})
+        await asyncio.gather(
+            *(pool.change(child.id, transitions.cancel, with_values=False) for child in children)
+        )
+
+    async def _alert(self, record: Record, result: Result) -> None:
+        if result.status is Status.OUTCOME_UNKNOWN:
+            message = (
+                f"{record.capability}, called by {record.caller}, may or may not have run. Find out, then: "
+                f"reach tasks resolve {record.id} --ran|--not-run"
+            )
+            await self._pool.alerts.open("outcome_unknown", record.id, message)
+        elif record.settlements > 1:
+            await self._pool.alerts.close("outcome_unknown", record.id)
+
+    def _ack_event(self, record: Record, result: Result) -> AckEvent:
+        pool, settled_at = self._pool, record.settled_at or 0
+        capability = pool.view.capabilities.get(record.capability or "")
+        params = capability.input.with_defaults(record.read_params()) if capability else None
+        event = pool.auditor.event("execute", record.read_origin(), result, settled_at, capability, params)
+        audit = event["audit"]
+        audit |= {
+            "id": audit_id(settled_at, f"{record.id[:14]}{record.settlements:02x}"),
+            "span": record.id[:16],
+        }
+        if record.approved_by:
+            audit["approved_by"] = record.approved_by
+        if record.members is not None:
+            audit["method"] = "gather"
+        return event

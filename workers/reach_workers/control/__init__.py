@@ -1,0 +1,1 @@
+"""The control pool: registration, starts, heartbeats, tasks, approvals and what operators do."""

@@ -117,7 +117,7 @@ def _revise(
 
 def _not_providable(identity: Identity, capability_id: str) -> str:
     if identity.role == "dev" or access.covered(identity.rights.provide, capability_id):
-        return f"{capability_id} is taken, so '{identity.name}' cannot provide it. Choose another name or domain."
+        return f"{capability_id} belongs to someone else. Choose another name or domain."
     return (
         f"'{identity.name}' may not provide {capability_id}. An operator can allow it with "
         f"`reach agent grant {identity.name} --provide '{capability_id.partition('/')[0]}/*'`."

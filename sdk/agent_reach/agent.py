@@ -274,7 +274,7 @@ class ReachAgent:
         return (await self.ask(method, params)).unwrap()
 
     async def ask(self, method: str, params: Params, timeout_ms: int | None = 30_000) -> Result:
-        """Call a control method and return its whole result. With no timeout, wait for as long as it takes."""
+        """Call a control method and return its whole result. With no timeout, wait indefinitely."""
         return await self._send(routes.CONTROL, Control, {"method": method, "params": params}, timeout_ms)
 
     def _wait(self, timeout_ms: int | None) -> int:

@@ -69,7 +69,7 @@ class Background:
 
 
 class Batcher(Generic[Item, Reply]):
-    """Items that arrive while one batch is being written go out together in the next. None waits on a timer."""
+    """Items that arrive while one batch is being written go out together in the next."""
 
     def __init__(
         self, write: Callable[[list[Item]], Awaitable[Sequence[Reply]]], *, most: int = 500, writers: int = 1

@@ -38,7 +38,7 @@ async def register_all(
     on_behalf_of: str | None = None,
     on_batch: Callable[[int], object] | None = None,
 ) -> Registered:
-    """Register any number of specs, in order. With `on_batch`, each batch is discoverable when it is called."""
+    """Register any number of specs, in order. With `on_batch`, each batch is awaited in Discover."""
     outcome = Registered()
     for batch in _batches(specs):
         request = Register(capabilities=batch, draft=draft, disabled=list(disabled))

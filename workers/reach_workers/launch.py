@@ -17,6 +17,7 @@ POOLS = {
     "validation": "reach_workers.validation:ValidationPool",
     "execution": "reach_workers.execution.pool:ExecutionPool",
     "ack": "reach_workers.ack.pool:AckPool",
+    "bridge": "reach_workers.bridge.pool:BridgePool",
     "control": "reach_workers.control.pool:ControlPool",
 }
 
@@ -35,7 +36,7 @@ def run_pool(name: str) -> None:
     settings = load_settings()
     log_as_json(name, settings.log_level)
     pool_class = resolve_name(POOLS[name])
-    # Calls make many short-lived objects and few cycles. The default thresholds spend a tenth of the time here.
+    # Calls make many short-lived objects and few cycles.
     gc.freeze()
     gc.set_threshold(20_000, 20, 20)
 

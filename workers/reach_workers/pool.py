@@ -27,6 +27,7 @@ from reach_broker.tokens import ChainTokens
 from reach_contracts import ids, limits
 from reach_contracts.audit import AckEvent
 from reach_contracts.wire import decode_frame, encode, frames
+from reach_workers.extensions import Extension, subclasses_in
 
 log = get_logger(__name__)
 Event = dict[str, Any]
@@ -68,6 +69,9 @@ class Pool:
         self._acks: Batcher[bytes, None] = Batcher(self._publish_acks, writers=2)
         self._gossip: asyncio.TimerHandle | None = None
         self._stopping = asyncio.Event()
+        self.ready = False
+        """Whether it has started, and is not draining."""
+        self.extensions: list[Extension] = []
 
     async def prepare(self) -> None:
         """Runs once MongoDB answers, before any message is taken. It is repeated if MongoDB fails."""
@@ -89,6 +93,8 @@ class Pool:
         self._intakes.append((queue, handle, prefetch))
 
     async def run(self) -> None:
+        found = subclasses_in("reach_workers.extensions", Extension)
+        self.extensions = [each(self) for each in found if each.pools is None or self.name in each.pools]
         await self.until_stored(self._load)
         await self.link.open(None)
         self.background.every(POLL_SECONDS, self._poll)
@@ -98,18 +104,23 @@ class Pool:
         if self.settings.ready_file:
             self.settings.ready_file.touch()
         log.info("pool_ready", worker=self.id)
+        self.ready = True
         await self._stopping.wait()
+        self.ready = False
         await self.link.cancel(self._consumers)
         await self.requests.drain(limits.DRAIN_MS / 1000 - 3)
         await self.background.close()
         await self.link.close()
-        await self.stopped()
+        for part in (*self.extensions, self):
+            await part.stopped()
         self.database.close()
 
     async def _load(self) -> None:
         await self.database.check_format()
         await self.directory.refresh()
         await self.prepare()
+        for extension in self.extensions:
+            await extension.prepare()
 
     async def until_stored(self, work: Callable[[], Awaitable[None]]) -> None:
         while True:

@@ -1,4 +1,4 @@
-"""A call, or a group of calls, as the ledger holds it. Users' values are JSON text, which BSON cannot alter."""
+"""A call, or a group of calls, as the ledger holds it. Users' values are kept as JSON text."""
 
 from dataclasses import dataclass, fields
 from typing import Any
@@ -162,5 +162,5 @@ def new_record(**values: Any) -> Record:
 
 
 def child_of(parent_id: str, maker: str | None) -> str:
-    """The `parent` of a nested call or a member. Only a call's provider, or a group's caller, can give it any."""
+    """The `parent` of a nested call or a member. Only its provider, or a group's caller, can add one."""
     return ids.digest(parent_id, maker or "")

@@ -127,7 +127,7 @@ def renew(record: Record, claim: Claim, claimant: str, now: int, lease_ms: int) 
 
 
 def is_wanted(record: Record, claim: Claim) -> bool:
-    """Whether a claimant should go on. Even after its lease has died, its outcome may be the best there is."""
+    """Whether a claimant should go on. Even after its lease has died, its outcome is worth having."""
     is_open = record.state != "settled" or _is_unresolved(record)
     return is_open and holds(record, claim.attempt, claim.nonce) and not record.cancel_requested
 

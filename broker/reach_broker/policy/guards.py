@@ -30,7 +30,7 @@ def guard_problem(guard: PathUnder | HostIn, params: dict[str, Any]) -> Problem 
 
 
 def is_under(path: str, folder: str) -> bool:
-    """A relative path is taken from `folder`. No `..` passes, since a symbolic link can change what it means."""
+    """A relative path is taken from `folder`. No `..` passes, since a symbolic link can bend it."""
     base = posixpath.normpath(folder.replace("\\", "/"))
     for spelling in {path, unquote(path)}:
         slashed = spelling.replace("\\", "/")

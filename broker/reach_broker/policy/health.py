@@ -40,7 +40,7 @@ class Health:
         return self.is_measured and median(self._run_times) < QUICK_MS
 
     def patience_ms(self, hint_ms: int | None) -> float | None:
-        """How long an attempt runs alone before another starts beside it. Of ten calls, P95 is the slowest."""
+        """How long an attempt runs alone before another joins it. Of ten calls, P95 is the slowest."""
         if len(self.round_trips) < ENOUGH_CALLS:
             return hint_ms
         patience = max(2 * max(self.round_trips), LEAST_PATIENCE_MS)

@@ -75,7 +75,7 @@ class Runner:
         frame.done()
 
     def _hand_back(self, work: Work) -> None:
-        """The call may be what killed the last provider, so the broker counts its tries and sends it alone."""
+        """The call may be what killed the last provider, so the broker counts its tries."""
         message = "The provider that held the call went away."
         lost = Outcome(
             id=work.id,
@@ -164,7 +164,7 @@ class Runner:
             self._offers.discard((offer.id, offer.attempt))
 
     async def _take_suspects_turn(self, held: contextlib.ExitStack) -> Callable[[], None]:
-        """Tasks that were running when a provider died run one at a time, so only the guilty one dies again."""
+        """Tasks that were running when a provider died run one at a time, to spare the innocent."""
         await self._suspects_turn.acquire()
         turn = held.enter_context(contextlib.ExitStack())
         turn.callback(self._suspects_turn.release)

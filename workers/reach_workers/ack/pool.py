@@ -62,7 +62,10 @@ class AckPool(LedgerPool):
         await self._events.submit(events)
 
     async def _write(self, batches: list[list[AckEvent]]) -> list[None]:
-        await self._audit.add([event["audit"] for events in batches for event in events])
+        events = [event for batch in batches for event in batch]
+        repeats = await self._audit.add([event["audit"] for event in events])
+        for extension in self.extensions:
+            await extension.stored(events, repeats)
         await asyncio.sleep(LINGER_SECONDS)
         return [None] * len(batches)
 

@@ -40,7 +40,7 @@ def method(name: str, *, operator_only: bool = False, audited: bool = False) -> 
 
 
 class Service:
-    """A group of control methods."""
+    """A group of control methods. The pool finds every subclass in this package."""
 
     def __init__(self, pool: "ControlPool") -> None:
         self.pool = pool

@@ -15,16 +15,9 @@ from reach_contracts.control import Nothing, Welcome
 from reach_contracts.requests import Control
 from reach_contracts.status import Status
 from reach_contracts.wire import measure
-from reach_workers.control.approvals import Approvals
-from reach_workers.control.capabilities import Capabilities
-from reach_workers.control.claims import Claims
-from reach_workers.control.identities import Identities
 from reach_workers.control.methods import ANSWERED_LATER, Service, method
-from reach_workers.control.oversight import Oversight
-from reach_workers.control.providers import Providers
-from reach_workers.control.sweeper import Sweeper
-from reach_workers.control.tasks import Tasks
 from reach_workers.dispatch import LedgerPool
+from reach_workers.extensions import subclasses_in
 from reach_workers.stage import Incoming, Stage, malformed
 
 Decided = TypeVar("Decided")
@@ -43,19 +36,6 @@ class Greeting(Service):
         )
 
 
-SERVICES: list[type[Service]] = [
-    Greeting,
-    Identities,
-    Capabilities,
-    Providers,
-    Claims,
-    Tasks,
-    Approvals,
-    Oversight,
-    Sweeper,
-]
-
-
 class ControlPool(LedgerPool):
     name = "control"
 
@@ -63,7 +43,7 @@ class ControlPool(LedgerPool):
         super().__init__(settings)
         self.management = Management(settings)
         self.heartbeat_ms = min(2_000, settings.lease_ms // 5)
-        self._services = [service(self) for service in SERVICES]
+        self._services = [service(self) for service in subclasses_in("reach_workers.control", Service)]
         self._methods = {name: each for service in self._services for name, each in service.methods().items()}
         Stage(self, "control", {"control": Control}, self._serve, prefetch=2_000)
 

@@ -75,7 +75,7 @@ class Sweeper(Service):
         )
 
     async def _sweep_providers(self, heard_until: int) -> None:
-        """A provider whose connection has ended is gone at once. One that is only silent has a lease's time."""
+        """A provider whose connection has ended is gone at once. A silent one has a lease's time."""
         pool, now = self.pool, ids.now_ms()
         if not self.view.providers:
             return

@@ -160,7 +160,7 @@ class ExecutionPool(LedgerPool):
         return await self.admission.fallback(incoming.identity, incoming.origin, call, admitted.capability)
 
     async def _passing_refusal(self, incoming: Incoming, admitted: Admitted, deadline: int) -> Result | None:
-        """Why a valid call cannot be taken just now, if it cannot. Otherwise it is counted against its limits."""
+        """Why a valid call cannot be taken just now, or None, which counts it against its limits."""
         capability, origin, now = admitted.capability, incoming.origin, ids.now_ms()
         is_task = incoming.request.mode == "task" or admitted.needs_approval
         health = self.health.peek(capability.id)
@@ -236,7 +236,7 @@ class ExecutionPool(LedgerPool):
             self.post.close(mailbox)
 
     async def _gather(self, incoming: Incoming, request: Gather, key: str) -> Answer:
-        """Members are recorded first, then the group. A request that is sent again completes a half-made one."""
+        """Members are recorded first, then the group. A re-send completes a half-made one."""
         incoming.notes = {"method": "gather", "span": key[:16]}
         until = {"all": None, "any": 1}.get(str(request.until), request.until)
         if isinstance(until, int) and until > len(request.calls):

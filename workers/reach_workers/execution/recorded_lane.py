@@ -170,7 +170,7 @@ class RecordedLane:
                 raise Refusal(Status.CONFLICT, BUSINESS_TAKEN + own, capability_id=fresh.capability)
 
     async def answer(self, incoming: Incoming, record: Record, mailbox: Mailbox, deadline: int) -> Result:
-        """Wait for a record if the request does. The ack pool audits its settlement; this, any other answer."""
+        """Wait for a record if the request does. Its settlement is the ack pool's to audit."""
         request: Execute | Gather = incoming.request
         result = record.answer()
         if request.mode != "task" and record.state not in ("settled", "awaiting_approval"):

@@ -35,6 +35,8 @@ class AuditRecord(TypedDict):
     trace_id: str | None
     elapsed_ms: float
     retry_count: NotRequired[int]
+    attempts: NotRequired[list[tuple[int, int, str]]]
+    """For a call that was retried: each attempt's start after the call's, its duration, and its status."""
     slow: NotRequired[bool]
     provider: NotRequired[str]
     session_id: NotRequired[str]

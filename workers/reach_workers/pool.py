@@ -111,8 +111,9 @@ class Pool:
         await self.requests.drain(limits.DRAIN_MS / 1000 - 3)
         await self.background.close()
         await self.link.close()
-        for part in (*self.extensions, self):
-            await part.stopped()
+        for extension in self.extensions:
+            await extension.stopped()
+        await self.stopped()
         self.database.close()
 
     async def _load(self) -> None:

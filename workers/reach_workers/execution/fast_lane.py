@@ -45,6 +45,7 @@ class FastCall:
         self._deadline = deadline
         self._health = pool.health.of[admitted.capability.id]
         self._mailbox = Mailbox(incoming, key, ids.new_id(), admitted.capability)
+        self._ended: list[tuple[int, int, str]] = []
         self._running: dict[int, int] = {}
         """When each attempt that has not answered was sent."""
 
@@ -64,11 +65,19 @@ class FastCall:
         result = verdict.result
         result.capability_id, result.provider = self._capability.id, self._capability.owner
         result.retry_count = self._attempts - 1
+        if result.retry_count:
+            self._note_attempts(Status.CANCELLED if result.ok else result.status)
         if result.error and self._mailbox.chunks and result.error.next_action is NextAction.RETRY_LATER:
             result.error.next_action = NextAction.GIVE_UP
         return (
             verdict if self._all_harmless and not self._mailbox.chunks else verdict._replace(retryable=False)
         )
+
+    def _note_attempts(self, unfinished: Status) -> None:
+        incoming, now = self._incoming, ids.now_ms()
+        attempts = sorted(self._ended + [(sent_at, now, unfinished.value) for sent_at in self._running.values()])
+        timeline = [(start - incoming.received_at, end - start, status) for start, end, status in attempts]
+        incoming.notes = {**incoming.notes, "attempts": timeline}
 
     async def _retry(self, first: Verdict) -> Verdict:
         """tenacity is brought in only now, which spares the calls that succeed at once its cost."""
@@ -140,7 +149,9 @@ class FastCall:
             if isinstance(mail, Result):
                 return Verdict(mail.model_copy(deep=True), "unknown")
             if (sent_at := self._running.pop(mail.attempt, None)) is not None:
-                return self._judge(mail, sent_at)
+                verdict = self._judge(mail, sent_at)
+                self._ended.append((sent_at, ids.now_ms(), verdict.result.status.value))
+                return verdict
         return None
 
     def _judge(self, outcome: Outcome, sent_at: int) -> Verdict:

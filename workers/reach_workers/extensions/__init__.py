@@ -9,7 +9,7 @@ from reach_contracts.audit import AckEvent
 if TYPE_CHECKING:
     from reach_workers.pool import Pool
 
-Found = TypeVar("Found", bound=type)
+Found = TypeVar("Found")
 
 
 class Extension:
@@ -34,17 +34,12 @@ class Extension:
         """Runs once, after the drain."""
 
 
-def subclasses_in(package: str, base: Found) -> list[Found]:
+def subclasses_in(package: str, base: type[Found]) -> list[type[Found]]:
     """The subclasses of `base` that a package's own modules define."""
-    names = [
-        each.name for each in pkgutil.iter_modules(importlib.import_module(package).__path__, f"{package}.")
-    ]
+    modules = pkgutil.iter_modules(importlib.import_module(package).__path__, f"{package}.")
     return [
         found
-        for name in names
-        for found in vars(importlib.import_module(name)).values()
-        if isinstance(found, type)
-        and issubclass(found, base)
-        and found.__module__ == name
-        and found is not base
-    ]  # type: ignore[return-value]
+        for module in modules
+        for found in vars(importlib.import_module(module.name)).values()
+        if isinstance(found, type) and issubclass(found, base) and found.__module__ == module.name
+    ]

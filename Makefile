@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: help install demo test lint format constraints
+.PHONY: help install demo test test-slow chaos bench lint format constraints
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /make \1: /p' Makefile
@@ -18,6 +18,15 @@ demo: install ## Run the demo on a local stack
 
 test: install ## Run the tests; ARGS goes to pytest
 	$(BIN)/pytest $(ARGS)
+
+test-slow: install ## Run the tests that are too heavy for CI
+	$(BIN)/pytest -m slow $(ARGS)
+
+chaos: install ## Kill processes under load, then check that nothing was lost or run twice
+	$(BIN)/python -m tests.chaos $(ARGS)
+
+bench: install ## Measure speed on this machine
+	$(BIN)/python -m benchmarks $(ARGS)
 
 lint: install ## Check style, types and the direction of imports
 	$(BIN)/ruff check .

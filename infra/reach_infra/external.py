@@ -1,5 +1,6 @@
 """Servers that the stack uses but does not run. A wrong URL is reported before any pool waits on it."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 from urllib.parse import urlsplit
@@ -19,8 +20,12 @@ _QDRANT_PORT = 6333
 
 def public_address(url: str) -> str:
     """The URL without its login, and without its query, which may hold a key."""
-    scheme, _, rest = url.partition("://")
-    return f"{scheme}://{rest.rpartition('@')[2].partition('?')[0]}"
+    parts = (node.partition("://") for node in _nodes(url))
+    return ",".join(f"{scheme}://{rest.rpartition('@')[2].partition('?')[0]}" for scheme, _, rest in parts)
+
+
+def _nodes(url: str) -> list[str]:
+    return re.split(r",\s*(?=(?:amqp|http)s?://)", url)
 
 
 def given_urls(env: Mapping[str, str]) -> dict[str, str]:
@@ -43,6 +48,12 @@ def given_urls(env: Mapping[str, str]) -> dict[str, str]:
 
 
 def _port_problem(variable: str, url: str) -> str | None:
+    """A cluster serves while any of its nodes does."""
+    problems = [_node_problem(variable, node) for node in _nodes(url)]
+    return problems[0] if all(problems) else None
+
+
+def _node_problem(variable: str, url: str) -> str | None:
     try:
         parts = urlsplit(url)
         usual = _SCHEME_PORTS[parts.scheme]

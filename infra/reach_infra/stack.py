@@ -148,16 +148,7 @@ class Stack:
         node = self._layout.data("rabbitmq")
         first_start = not node.exists()
         with closing(claims):
-            plan = provision(
-                self._layout,
-                cache=cache,
-                claims=claims,
-                pools=self._pools,
-                env={**os.environ, **self._env},
-                rabbitmq_config=self._rabbitmq_config,
-                owner=self._owner,
-            )
-            supervisor = self._supervisor = self._spawn(plan, claims)
+            supervisor = self._supervisor = self._spawn(self._plan(cache, claims), claims)
         try:
             self._await_start(supervisor)
             if first_start and node.exists() and self._pools:
@@ -166,6 +157,17 @@ class Stack:
             processes.stop([supervisor], WAIT_S)
             self._clear()
             raise
+
+    def _plan(self, cache: Path, claims: PortClaims) -> Plan:
+        return provision(
+            self._layout,
+            cache=cache,
+            claims=claims,
+            pools=self._pools,
+            env={**os.environ, **self._env},
+            rabbitmq_config=self._rabbitmq_config,
+            owner=self._owner,
+        )
 
     def _spawn(self, plan: Plan, claims: PortClaims) -> ProcessId:
         with logs.open_log(self._layout.log(SUPERVISOR)) as output:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from reach_infra.errors import StackError
 from reach_infra.layout import Layout
 from reach_infra.plan import ProcessSpec, Stage
+from reach_infra.ports import LOOPBACK
 from reach_infra.probes import FileProbe
 
 
@@ -28,6 +29,7 @@ SERVICES = {
     "execution": Service(("reach_workers", "execution")),
     "validation": Service(("reach_workers", "validation")),
     "discovery": Service(("reach_workers", "discovery"), prepare="reach_broker.search.prepare"),
+    "gateway": Service(("reach_gateway",), ports={"gateway": 8080, "operator": 8081}),
 }
 
 
@@ -66,6 +68,8 @@ def prepare(counts: Mapping[str, int], env: Mapping[str, str]) -> None:
 def describe(
     counts: Mapping[str, int], layout: Layout, env: Mapping[str, str], ports: Mapping[str, int]
 ) -> Iterator[ProcessSpec]:
+    if "gateway" in counts:
+        env = {"REACH_GATEWAY_URL": f"http://{LOOPBACK}:{ports['gateway']}", **env}
     for name, service, suffix in _replicas(counts):
         ready_file = layout.ready_file(name + suffix)
         own_ports = {f"REACH_{port.upper()}_PORT": str(ports[port + suffix]) for port in service.ports}

@@ -1,0 +1,3 @@
+from reach_gateway.process import run_gateway
+
+run_gateway()

@@ -60,5 +60,5 @@ class Embedder:
         ids = self._tokenizer.encode(self._prompts[role] + text.encode(errors="replace").decode()).ids
         if len(ids) > self._max_tokens:
             ids = ids[: self._max_tokens - tail] + ids[-tail:]
-        tokens = self._token_vectors[ids].astype(np.float32)
+        tokens = self._token_vectors[ids or [0]].astype(np.float32)
         return unit(self._session.run(None, {"tokens": tokens[None]})[0][0])

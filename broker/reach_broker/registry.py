@@ -6,6 +6,7 @@ from pydantic import ValidationError
 
 from reach_broker import access
 from reach_broker.directory.view import Change, View
+from reach_broker.memory.lint import wording_gaps
 from reach_broker.schemas import Schema, SchemaError, contract_differences
 from reach_contracts import ids, limits
 from reach_contracts.answers import Refusal
@@ -18,7 +19,7 @@ from reach_contracts.wire import NotJson, TooLarge, measure, problems_of
 SPEC_BYTES = 2 * limits.MIB
 
 
-def read_spec(given: dict[str, Any]) -> CapabilitySpec | Skipped:
+def read_spec(given: dict[str, Any], require_wording: bool = False) -> CapabilitySpec | Skipped:
     """Everything that can be checked without the registry."""
     name = str(given.get("name", "?"))[:512].encode(errors="replace").decode()
     try:
@@ -32,6 +33,9 @@ def read_spec(given: dict[str, Any]) -> CapabilitySpec | Skipped:
         return Skipped(name=name, status=Status.TOO_LARGE, reason=str(error))
     except (NotJson, SchemaError) as error:
         return Skipped(name=name, status=Status.BAD_REQUEST, reason=str(error))
+    if require_wording and (gaps := wording_gaps(spec)):
+        reason = f"It needs {', '.join(gaps)}: REACH_REQUIRE_WORDING is set."
+        return Skipped(name=name, status=Status.BAD_REQUEST, reason=reason)
     return spec
 
 

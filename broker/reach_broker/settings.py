@@ -3,6 +3,7 @@
 import hmac
 import os
 from pathlib import Path
+from typing import Self
 
 from pydantic import Field, SecretStr
 from pydantic_settings import BaseSettings, SettingsConfigDict
@@ -72,7 +73,7 @@ class Settings(BaseSettings):
     """Where the issuer publishes its keys."""
 
     @classmethod
-    def load(cls, home: Path | None = None) -> "Settings":
+    def load(cls, home: Path | None = None) -> Self:
         home = home or reach_home()
         return cls(_env_file=home / ENV_FILE, home=home)
 

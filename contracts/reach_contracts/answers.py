@@ -209,4 +209,6 @@ class TaskInfo(Model):
     result: Result | None = None
     params: dict[str, Any] | None = None
     """Shown to approvers and, masked, to operators."""
+    context: dict[str, Any] | None = None
+    """Shown to approvers."""
     user: str | None = None

@@ -56,7 +56,7 @@ def measure(value: Any, what: str, limit: int) -> bytes:
         text = to_json(value)
     except ValueError as error:
         # The library's message can quote the value.
-        if "Circular reference" in str(error):
+        if _deeper_than(value, limits.NESTING):
             raise TooLarge(f"{what}: nested more than {limits.NESTING} deep, or circular") from None
         kind = str(error).partition("unknown type: ")[2] or "text that is not valid Unicode"
         raise NotJson(f"{what}: JSON cannot carry {kind}") from None
@@ -75,10 +75,13 @@ def measure(value: Any, what: str, limit: int) -> bytes:
 def _deeper_than(value: Any, depth: int) -> bool:
     level = [value]
     for _ in range(depth + 1):
-        containers = [item for item in level if isinstance(item, dict | list | tuple)]
+        # By identity, or a value that holds itself twice would double at every level.
+        containers = {id(item): item for item in level if isinstance(item, dict | list | tuple)}.values()
         if not containers:
             return False
-        level = [child for item in containers for child in (item.values() if type(item) is dict else item)]
+        level = [
+            child for item in containers for child in (item.values() if isinstance(item, dict) else item)
+        ]
     return True
 
 

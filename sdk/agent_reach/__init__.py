@@ -2,6 +2,7 @@
 
 from agent_reach.agent import Candidates, ReachAgent
 from agent_reach.provider import CallContext, Handoff, Provider, ToolError
+from agent_reach.sessions import Session
 from agent_reach.streams import Stream
 from agent_reach.tasks import Task
 from reach_contracts.answers import Candidate, Progress, Proposal, ReachError, Result, TaskInfo
@@ -24,6 +25,7 @@ __all__ = [
     "ReachError",
     "Result",
     "RetryPolicy",
+    "Session",
     "Status",
     "Stream",
     "Task",

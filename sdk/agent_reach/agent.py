@@ -2,15 +2,17 @@
 
 import asyncio
 import copy
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any, Literal, Self, TypedDict, TypeVar, Unpack, overload
 
 from pydantic import ValidationError
 
 from agent_reach.connection import Connection
+from agent_reach.sessions import Session, digests
 from agent_reach.streams import OnUpdate, Stream
 from agent_reach.tasks import Task
+from agent_reach.tracing import current_trace
 from reach_contracts import ids, limits, routes
 from reach_contracts.answers import (
     Candidate,
@@ -23,6 +25,7 @@ from reach_contracts.answers import (
     Update,
     Verdict,
 )
+from reach_contracts.memory import WeeklyDigest
 from reach_contracts.requests import Call, Control, Discover, Execute, Gather, Propose, Request, Timed
 from reach_contracts.status import NextAction, Status
 from reach_contracts.wire import NotJson, TooLarge, measure, problems_of
@@ -256,6 +259,17 @@ class ReachAgent:
         `dead_letter`, `limit` and `after`."""
         return [TaskInfo.model_validate(task) for task in await self.control("task.list", **query)]
 
+    def session(self, session_id: str) -> Session:
+        return Session(self, session_id)
+
+    async def feedback(self, query: str, capability_id: str, *, helpful: bool = True) -> None:
+        """Teach Discover, for this identity alone, that a capability does or does not answer a query."""
+        await self.control("feedback", query=query, capability_id=capability_id, helpful=helpful)
+
+    def digests(self, after: int | None = None) -> AsyncIterator[WeeklyDigest]:
+        """Subscribe to the weekly digest. `after` is the `at` of the last one seen; by default, now."""
+        return digests(self, self.connection.now() if after is None else after)
+
     async def approvals(self, **query: Any) -> list[TaskInfo]:
         """Calls that wait for this identity's approval, with their parameters."""
         return [TaskInfo.model_validate(task) for task in await self.control("approval.list", **query)]
@@ -305,7 +319,9 @@ class ReachAgent:
     ) -> Result:
         """Every request passes through here."""
         connection = self.connection
-        fields = {"id": ids.new_id(), "trace_id": ids.new_id(), **self._bound, **fields}
+        fields = {"id": ids.new_id(), **self._bound, **fields}
+        fields = current_trace(fields.get("trace_id")) | fields
+        fields["trace_id"] = fields.get("trace_id") or ids.new_id()
         fields["min_view"] = connection.view
         if stage == routes.EXECUTE:
             fields["sent_at"] = connection.now()

@@ -22,6 +22,7 @@ CONNECT_PATIENCE_SECONDS = 3
 HELLO_SECONDS = 2
 # The broker answers at the deadline. The SDK speaks up only if that answer does not come.
 GRACE_MS = 750
+_WINDOWS = {routes.DISCOVER: 16, routes.PROPOSE: 256, routes.EXECUTE: 256}
 _RESULTS: dict[str, type[Result]] = {"result": Result, "proposal": Proposal, "discovery": Discovery}
 
 
@@ -117,11 +118,7 @@ class Connection:
         self._clock_offset = 0
         self._closed = False
         self._open: dict[str, Exchange] = {}
-        self._windows = {
-            routes.DISCOVER: Window(16, self._transmit),
-            routes.PROPOSE: Window(256, self._transmit),
-            routes.EXECUTE: Window(256, self._transmit),
-        }
+        self._windows: dict[tuple[str, str | None], Window] = {}
 
     async def open(self, patience: float | None = CONNECT_PATIENCE_SECONDS) -> None:
         await self.link.open(patience)
@@ -167,7 +164,7 @@ class Connection:
         self.link.outbox.reply_to = welcome.reply_queue
         self.ready = True
         for exchange in list(self._open.values()):
-            if exchange.round >= 0 or exchange.stage not in self._windows:
+            if exchange.round >= 0 or exchange.stage not in _WINDOWS:
                 self._transmit(exchange)
         if self._on_ready:
             await self._on_ready()
@@ -192,7 +189,10 @@ class Connection:
         self._open[request.id] = exchange
         if wait_ms is not None:
             self._wait_at_most(exchange, wait_ms)
-        window = self._windows.get(stage)
+        # The gateway's one connection carries many identities, and none may queue ahead of the rest.
+        window = self._windows.get((stage, request.on_behalf_of))
+        if window is None and stage in _WINDOWS:
+            window = self._windows[stage, request.on_behalf_of] = Window(_WINDOWS[stage], self._transmit)
         if window:
             window.enter(exchange)
         else:

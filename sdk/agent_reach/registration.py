@@ -54,5 +54,7 @@ async def register_all(
 
 async def until_discoverable(connection: Connection, wait_ms: int = 10_000) -> bool:
     """Wait until Discover has indexed this connection's last change. False if it did not answer in time."""
-    probe = Discover(id=ids.new_id(), query="ready", top_k=1, min_view=connection.view)
+    probe = Discover(
+        id=ids.new_id(), query="ready", top_k=1, context={"learn": False}, min_view=connection.view
+    )
     return (await connection.request(routes.DISCOVER, probe, wait_ms)).ok

@@ -7,11 +7,13 @@ from typing import Any, TypeVar, Unpack
 
 from pydantic_core import to_jsonable_python
 
+from agent_reach import sessions
 from agent_reach.agent import CallOptions, Params, ReachAgent
 from agent_reach.connection import Connection
 from agent_reach.streams import OnUpdate
 from reach_contracts import ids, routes
 from reach_contracts.answers import Progress, Result
+from reach_contracts.memory import Turn
 from reach_contracts.requests import Execute, Gather, Request
 from reach_contracts.wire import canonical
 from reach_contracts.work import Work
@@ -89,6 +91,10 @@ class CallContext:
     ) -> Result:
         """A nested call, with this call's trace, session, user and deadline."""
         return await self.agent.call(capability, params, **options)
+
+    async def history(self) -> list[Turn]:
+        """The turns in the caller's `history_window` that this provider may see, oldest first."""
+        return await sessions.history(self.agent) if self.session_id else []
 
     def wait(self, work: Coroutine[Any, Any, Returned]) -> Returned:
         """For a sync function: `ctx.wait(ctx.call(...))`."""

@@ -63,6 +63,8 @@ class AckPool(LedgerPool):
 
     async def _write(self, batches: list[list[AckEvent]]) -> list[None]:
         events = [event for batch in batches for event in batch]
+        if not events:
+            return [None] * len(batches)
         repeats = await self._audit.add([event["audit"] for event in events])
         for extension in self.extensions:
             await extension.stored(events, repeats)
@@ -76,6 +78,9 @@ class AckPool(LedgerPool):
                 await self.store(events)
             for letter in (envelope["dead"] for envelope in envelopes if "dead" in envelope):
                 await self._dead_letters.add(letter | {"body": base64.b64decode(letter["body"])})
+            # Everything ahead of a barrier in the queue has now been handed to the store.
+            for ticket in (envelope["barrier"] for envelope in envelopes if "barrier" in envelope):
+                self.broadcast("barrier", ticket=ticket)
             delivery.ack()
 
         # With MongoDB down the message stays unacked, and the rest wait in their queue.
@@ -91,8 +96,10 @@ class AckPool(LedgerPool):
         except ValueError:
             envelopes = []
         sender, inbox = delivery.properties.user_id, delivery.properties.reply_to
-        await asyncio.gather(*(self._settle(envelope, sender, inbox) for envelope in envelopes))
-        delivery.ack()
+        try:
+            await asyncio.gather(*(self._settle(envelope, sender, inbox) for envelope in envelopes))
+        finally:
+            delivery.ack()
 
     async def _settle(self, envelope: Any, sender: str | None, inbox: str | None) -> None:
         try:

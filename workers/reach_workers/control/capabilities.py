@@ -5,6 +5,7 @@ from typing import Any
 
 from reach_broker import access, registry
 from reach_broker.directory.view import Capability, Change, Mark, View
+from reach_broker.memory.settings import MemorySettings
 from reach_contracts import ids
 from reach_contracts.answers import Refusal
 from reach_contracts.capability import Registration
@@ -18,10 +19,15 @@ from reach_workers.stage import Incoming
 
 
 class Capabilities(Service):
+    async def prepare(self) -> None:
+        self._require_wording = MemorySettings.load(self.pool.settings.home).require_wording
+
     @method("register", audited=True)
     async def register(self, incoming: Incoming, params: Register) -> Registered:
         # Compiling hundreds of schemas must not hold up heartbeats.
-        specs = await asyncio.to_thread(lambda: [registry.read_spec(given) for given in params.capabilities])
+        specs = await asyncio.to_thread(
+            lambda: [registry.read_spec(given, self._require_wording) for given in params.capabilities]
+        )
         name = incoming.identity.name
 
         def decide(view: View) -> tuple[list[Change], Registered]:

@@ -172,9 +172,9 @@ class ExecutionPool(LedgerPool):
             if self._in_flight[origin.caller] > self.settings.max_in_flight:
                 message = f"'{origin.caller}' has {self.settings.max_in_flight:,} calls open already."
                 raise Refusal(Status.OVERLOADED, message, retry_after_ms=100)
-            if is_task:
+            if is_task or isinstance(incoming.request, Gather):
                 await self._recorded.check_backlog(origin.caller)
-            elif not self.view.is_paused(capability.id):
+            if not (is_task or self.view.is_paused(capability.id)):
                 self.admission.check_available(capability, now)
             self._check_rates(incoming, admitted, now)
         except Refusal as refusal:
@@ -257,7 +257,10 @@ class ExecutionPool(LedgerPool):
             until=until,
             relay=None if request.mode == "task" else self.post.address,
         )
-        if not (request.idempotency_key or request.step) or await self.ledger.read(key) is None:
+        if not (self.directory.reachable or request.resent):
+            raise Refusal(Status.OVERLOADED, NO_LEDGER, retry_after_ms=1_000)
+        earlier = await self.ledger.read(key) if request.idempotency_key or request.step else None
+        if earlier is None or earlier.reusable:
             joining = [self._member(incoming, call, group, place) for place, call in enumerate(request.calls)]
             group = group.after({"members": await asyncio.gather(*joining)})
         # From here on members may be running, so no failure may be answered with `retry_later`.

@@ -19,6 +19,10 @@ class Layout:
         return self.home / ENV_FILE
 
     @property
+    def metrics_targets(self) -> Path:
+        return self.home / "metrics-targets.json"
+
+    @property
     def run(self) -> Path:
         return self.home / "run"
 

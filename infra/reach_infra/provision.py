@@ -10,6 +10,7 @@ from reach_infra.plan import Plan
 from reach_infra.ports import LOOPBACK, PortClaims
 from reach_infra.processes import ProcessId
 from reach_infra.profile import Profile, write_env
+from reach_infra.scraping import give_metrics_ports
 
 
 def provision(
@@ -58,7 +59,10 @@ def provision(
     )
     pool_env = {**env, "REACH_HOME": str(layout.home), "REACH_CACHE": str(cache)}
     services.prepare(pools, pool_env)
-    processes += services.describe(pools, layout, pool_env, profile.ports)
+    own = list(services.describe(pools, layout, pool_env, profile.ports))
+    give_metrics_ports(own, layout, profile, claims)
+    profile.save(layout.profile)
+    processes += own
 
     addresses = {
         name: external.public_address(urls[variable])

@@ -1,0 +1,1 @@
+"""The three tools as an MCP server, apart from any transport, and on stdio."""

@@ -1,12 +1,22 @@
 """Handles on calls that have a record in the ledger."""
 
+import asyncio
+import contextlib
 from typing import TYPE_CHECKING
 
+from reach_contracts import ids, routes
 from reach_contracts.answers import Result, TaskInfo
+from reach_contracts.requests import Control
 from reach_contracts.status import NextAction, Status
 
 if TYPE_CHECKING:
     from agent_reach.agent import ReachAgent
+
+# The result is pushed. Asking again only covers a request or an answer that a dying worker dropped.
+REMIND_MS = 30_000
+# Time for one round trip, so that even the shortest wait finds a task that has ended.
+LEAST_WAIT_MS = 750
+OUTAGE_PAUSE_SECONDS = 1
 
 
 class Task:
@@ -27,11 +37,22 @@ class Task:
 
     async def result(self, timeout_ms: int | None = None) -> Result:
         """Wait for the task to end. Giving up after `timeout_ms` leaves it running."""
-        result = await self._agent.ask("task.wait", {"task_id": self.id}, timeout_ms)
-        if result.status is Status.TIMEOUT and result.task_id is None:
-            message = "The task has not ended yet."
-            return Result.of(Status.TIMEOUT, message, next_action=NextAction.WAIT, task_id=self.id)
-        return result
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(None if timeout_ms is None else max(timeout_ms, LEAST_WAIT_MS) / 1000):
+                return await self._wait()
+        message = "The task has not ended yet, or the broker cannot be reached."
+        return Result.of(Status.TIMEOUT, message, next_action=NextAction.WAIT, task_id=self.id)
+
+    async def _wait(self) -> Result:
+        """Waits out an outage, whose `retry_later` would read as the task's own and invite a second run."""
+        # With one id throughout, the ledger lists one waiter however often it is asked.
+        request = {"id": ids.new_id(), "method": "task.wait", "params": {"task_id": self.id}}
+        while True:
+            result = await self._agent._send(routes.CONTROL, Control, request, REMIND_MS)
+            if result.task_id or not result.error or result.error.next_action is not NextAction.RETRY_LATER:
+                return result
+            if result.status is not Status.TIMEOUT:
+                await asyncio.sleep(OUTAGE_PAUSE_SECONDS)
 
     async def cancel(self) -> TaskInfo:
         """A queued task then never starts, and a running async function is stopped."""

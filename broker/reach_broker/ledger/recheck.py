@@ -19,25 +19,31 @@ def recheck(
     except Refusal as refusal:
         moved = rehome(record, view, admission, now) if refusal.result.status is Status.RETIRED else None
         return None, moved or transitions.refuse(record, refusal.result, now)
-    if admitted.needs_approval and not record.approved_by:
-        return None, transitions.hold_for_approval(record, now)
+    pin = view.pins.get(admitted.capability.path)
+    if pin and pin.version != admitted.capability.version and (moved := rehome(record, view, admission, now)):
+        return None, moved
+    # A capability that has gained a default since would run with something that nobody approved.
+    is_approved = record.approved_by and admitted.params == record.read_params()
+    if admitted.needs_approval and not is_approved:
+        return None, transitions.hold_for_approval(record, admitted.params, now)
     return admitted.params, {}
 
 
 def rehome(record: Record, view: View, admission: Admission, now: int) -> Changes:
-    """Move a call whose version has no provider to one that has, if its target allows that."""
-    if record.state != "queued" or record.approved_by or record.in_doubt:
+    """Move a call to the version that its target means now, if that one is served or its own is withdrawn."""
+    if record.state != "queued" or record.held or record.in_doubt:
         return {}
     try:
         other = _resolve(record, view, admission, record.target).capability
     except Refusal:
         return {}
-    if other.id == record.capability or other.id not in view.inboxes:
+    own = view.capabilities[record.capability or ""]
+    if other is own or (own.in_service and other.id not in view.inboxes):
         return {}
     # An attempt that was cut short may have had an effect, which only an idempotent version may repeat.
     if record.attempt and record.idempotent and not other.spec.idempotent:
         return {}
-    if other.spec.dedupe_on != view.capabilities[record.capability or ""].spec.dedupe_on:
+    if other.spec.dedupe_on != own.spec.dedupe_on:
         return {}
     return transitions.reroute(record, other, now)
 

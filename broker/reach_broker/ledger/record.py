@@ -14,6 +14,7 @@ Changes = dict[str, Any]
 Waiter = list[str]
 """A queue, and the id under which its reader expects the result."""
 ANNOUNCE_AGAIN_MS = 3_000
+REMEMBERED_ATTEMPTS = 100
 # Time for a provider to stop a tool itself, and say how that went.
 STOP_GRACE_MS = 1_000
 
@@ -38,6 +39,9 @@ class Record:
     revision: int = 0
     writer: str | None = None
     status: str = Status.ACCEPTED.value
+    user: str | None = None
+    subject: str | None = None
+    """With `user`, a copy from `origin`, by which a person's records can be found and erased."""
 
     target: str | None = None
     capability: str | None = None
@@ -51,9 +55,12 @@ class Record:
     relay: str | None = None
     fallback_for: str | None = None
     business: str | None = None
-    business_until: int | None = None
+    business_ms: int = 0
+    """For how long after settling it holds its business."""
     business_key: str | None = None
     """`business`, for as long as this record holds it. A unique index guards it."""
+    held: bool = False
+    """It was put before approvers, who know it by its id, so that id can never mean another call."""
     approved_by: str | None = None
     parent: str | None = None
     groups: list[str] | None = None
@@ -68,6 +75,9 @@ class Record:
     tries: int = 0
     """Attempts that count against the retry policy."""
     deaths: int = 0
+    started_at: int | None = None
+    history: list[tuple[int, int, str]] | None = None
+    """Each earlier attempt's start after the call's, its duration, and its status."""
     nonce: str | None = None
     claimant: str | None = None
     """The reply queue of the provider process that runs it."""
@@ -86,6 +96,8 @@ class Record:
     """It ended without effect for a passing reason, so another request may take its key."""
     resolved: bool = False
     dead_letter: bool = False
+    erased: bool = False
+    """Its values are gone. It keeps its keys, so that what it did is not done again."""
     waiters: list[Waiter] | None = None
 
     def after(self, changes: Changes) -> "Record":
@@ -101,6 +113,16 @@ class Record:
         if self.state == "gathering" or (self.state == "queued" and self.awaited):
             return min(self.ready_at, self.deadline)
         return self.deadline
+
+    @property
+    def business_until(self) -> int:
+        return (self.settled_at or 0) + self.business_ms
+
+    def attempts(self, status: str, now: int) -> list[tuple[int, int, str]]:
+        """Its history and, if one has started since, the attempt that ends now."""
+        began = self.started_at
+        last = [] if began is None else [(began - self.created_at, now - began, status)]
+        return [*(self.history or ()), *last][-REMEMBERED_ATTEMPTS:]
 
     def read_origin(self) -> Origin:
         return Origin(**from_json(self.origin))

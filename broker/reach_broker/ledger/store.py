@@ -52,6 +52,7 @@ class Ledger:
             [
                 EXPIRY_INDEX,
                 IndexModel([("caller", 1), ("created_at", -1), ("_id", -1)]),
+                IndexModel([("created_at", -1), ("_id", -1)]),
                 _partial("check_at", OPEN, "sweep"),
                 _partial("caller", OPEN, "backlog"),
                 _partial([("capability", 1), ("ready_at", 1)], {"state": "queued"}, "queued"),
@@ -81,10 +82,10 @@ class Ledger:
             return {"check_at": record.check_at, "expires_at": None}
         # Rounded up to the second, so that records which settle together have the same update.
         settled_at = -(-(record.settled_at or 0) // 1000) * 1000
-        business_until = record.business_until if record.business_key else None
+        business_until = settled_at + record.business_ms if record.business_key else 0
         return {
             "check_at": None,
-            "expires_at": max(expiry(settled_at, self._keep_days), expiry(business_until or 0)),
+            "expires_at": max(expiry(settled_at, self._keep_days), expiry(business_until)),
         }
 
     async def apply(

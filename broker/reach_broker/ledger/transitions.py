@@ -10,6 +10,8 @@
 
 from typing import Any
 
+from pydantic_core import to_json
+
 from reach_broker.directory.view import Capability
 from reach_broker.ledger.record import DEFAULTS, STOP_GRACE_MS, Changes, Record, Waiter
 from reach_broker.policy.verdict import Effect, Verdict
@@ -28,6 +30,8 @@ MOVES: dict[TaskState, set[TaskState]] = {
 }
 OFFER_AGAIN_MS = 3_000
 MOST_WAITERS = 1_000
+KEY_TAKEN = "This idempotency key was used for another call: other parameters, capability or user."
+_WHAT_RUNS = ("fingerprint", "capability", "params", "context")
 TOUCH: Changes = {"writer": None}
 """Changes nothing, but is written: an answer that rests on a record must know that it is on disk."""
 
@@ -75,17 +79,25 @@ def settle(record: Record, result: Result, effect: Effect, now: int, **changes: 
 def join(record: Record, fresh: Record, waiter: Waiter | None) -> Changes:
     """A request finds its id taken: by a copy of itself, or by an earlier request with the same key."""
     if record.reusable and record.request_id != fresh.request_id and fresh.state != "settled":
-        kept = {"attempt": record.attempt, "settlements": record.settlements, "revision": record.revision}
-        return _move(record, fresh.state) | {name: getattr(fresh, name) for name in DEFAULTS} | kept
-    if record.fingerprint != fresh.fingerprint and not record.reusable:
-        message = "This idempotency key was used for another call: other parameters, capability or user."
-        raise Refusal(Status.CONFLICT, message)
+        return _take_over(record, fresh)
+    if record.fingerprint != fresh.fingerprint and not (record.reusable or record.erased):
+        raise Refusal(Status.CONFLICT, KEY_TAKEN)
     changes = TOUCH | (wait(record, waiter) if waiter else {})
     if fresh.groups and fresh.groups[0] not in (record.groups or ()):
         changes["groups"] = [*(record.groups or ()), *fresh.groups]
     if fresh.request_id == record.request_id and record.state != "settled" and fresh.relay:
         changes["relay"] = fresh.relay
     return changes
+
+
+def _take_over(record: Record, fresh: Record) -> Changes:
+    if record.held and any(getattr(record, name) != getattr(fresh, name) for name in _WHAT_RUNS):
+        raise Refusal(Status.CONFLICT, KEY_TAKEN)
+    kept = {name: getattr(record, name) for name in ("attempt", "settlements", "revision")}
+    # A group that counted this record as ended must hear when it ends again.
+    groups = list(dict.fromkeys([*(fresh.groups or ()), *(record.groups or ())])) or None
+    taken = {name: getattr(fresh, name) for name in DEFAULTS} | kept
+    return _move(record, fresh.state) | taken | {"groups": groups, "held": record.held or fresh.held}
 
 
 def wait(record: Record, waiter: Waiter) -> Changes:
@@ -112,7 +124,8 @@ def start(record: Record, claim: Claim, claimant: str, now: int, lease_ms: int) 
         return lease
     if not is_startable(record, claim, now):
         return {}
-    return _move(record, "running", attempt=claim.attempt, tries=record.tries + 1, nonce=claim.nonce, **lease)
+    granted = {"attempt": claim.attempt, "nonce": claim.nonce, "tries": record.tries + 1, "started_at": now}
+    return _move(record, "running", **granted, **lease)
 
 
 def is_granted(record: Record, claim: Claim) -> bool:
@@ -146,9 +159,10 @@ def finish(
         return _end_attempt(record, verdict, now, retry_in)
     is_news = verdict.effect == "done" or (verdict.effect == "none" and not record.in_doubt)
     replaces_unknown = _is_unresolved(record) and is_news
-    saves_a_retry = record.state == "queued" and verdict.effect == "done"
+    saves_a_retry = record.state == "queued" and verdict.effect == "done" and not verdict.retryable
     if replaces_unknown or saves_a_retry:
-        return settle(record, verdict.result, verdict.effect, now)
+        # Someone may have acted on the unknown outcome, so it is not retried unasked.
+        return _conclude(record, verdict, now)
     return TOUCH
 
 
@@ -156,17 +170,19 @@ def _end_attempt(record: Record, verdict: Verdict, now: int, retry_in: int | Non
     if verdict.retryable and record.cancel_requested:
         return settle(record, Result.of(Status.CANCELLED), verdict.effect, now)
     if verdict.retryable and retry_in is not None:
-        return _queue(record, now + retry_in)
-    return settle(
-        record, verdict.result, verdict.effect, now, dead_letter=verdict.retryable and not record.awaited
-    )
+        return _queue(record, now + retry_in, history=record.attempts(verdict.result.status.value, now))
+    return _conclude(record, verdict, now)
+
+
+def _conclude(record: Record, verdict: Verdict, now: int) -> Changes:
+    is_dead = verdict.retryable and not (record.awaited or record.cancel_requested)
+    return settle(record, verdict.result, verdict.effect, now, dead_letter=is_dead)
 
 
 def _queue(record: Record, due_at: int, **changes: Any) -> Changes:
     ready_at = due_at + OFFER_AGAIN_MS * changes.get("awaited", record.awaited)
-    return _move(
-        record, "queued", due_at=due_at, ready_at=ready_at, lease_until=None, progress=None, **changes
-    )
+    idle = dict.fromkeys(("lease_until", "progress", "started_at"))
+    return _move(record, "queued", due_at=due_at, ready_at=ready_at, **idle, **changes)
 
 
 def hand_back(record: Record, attempt: int, nonce: str | None, verdict: Verdict, now: int) -> Changes:
@@ -242,11 +258,12 @@ def cancel(record: Record, now: int, *, spare_effects: bool = False) -> Changes:
     return {} if spare_effects else {"cancel_requested": True}
 
 
-def hold_for_approval(record: Record, now: int) -> Changes:
+def hold_for_approval(record: Record, params: dict[str, Any], now: int) -> Changes:
+    """`params` have their defaults filled in, so that what the approver sees is all that runs."""
     deadline = max(record.deadline, now + limits.TASK_TIMEOUT_MS) if record.awaited else record.deadline
-    return _move(
-        record, "awaiting_approval", awaited=False, stream=False, deadline=deadline, stop_at=deadline
-    )
+    as_task = {"awaited": False, "stream": False, "deadline": deadline, "stop_at": deadline}
+    shown = {"params": to_json(params).decode(), "held": True, "approved_by": None}
+    return _move(record, "awaiting_approval", **as_task, **shown)
 
 
 def decide(record: Record, approver: str, approved: bool, reason: str | None, now: int) -> Changes:
@@ -275,6 +292,8 @@ def replay(record: Record, now: int) -> Changes:
 
 
 def _run_again(record: Record, now: int, **changes: Any) -> Changes:
+    if record.erased:
+        raise Refusal(Status.CONFLICT, "This task's parameters were erased, so it cannot run again.")
     deadline = now + limits.TASK_TIMEOUT_MS
     cleared = (
         "result",
@@ -287,8 +306,8 @@ def _run_again(record: Record, now: int, **changes: Any) -> Changes:
         "stream",
     )
     again = {name: DEFAULTS[name] for name in cleared} | {"deadline": deadline, "stop_at": deadline}
-    holds_business = (record.business_until or 0) > now
-    return _queue(record, now, business_key=record.business if holds_business else None, **again, **changes)
+    history = record.attempts(record.status, record.settled_at or now)
+    return _queue(record, now, business_key=record.business, history=history, **again, **changes)
 
 
 def resolve(record: Record, now: int, ran: bool, operator: str) -> Changes:
@@ -313,5 +332,5 @@ def announced(record: Record, _now: int, settlement: int) -> Changes:
 
 def release_business(record: Record, now: int) -> Changes:
     """An unknown outcome keeps its business key until someone resolves it."""
-    is_over = record.state == "settled" and not _is_unresolved(record) and (record.business_until or 0) <= now
+    is_over = record.state == "settled" and not _is_unresolved(record) and record.business_until <= now
     return {"business_key": None} if is_over else {}

@@ -1,7 +1,8 @@
 """A provider's side of the start handshake and of leases.
 
 - A nonce is made for one attempt, and is run at most once, however often `start` is asked or answered.
-- A claim is in every heartbeat from its grant until its outcome has a receipt.
+- A claim is in every heartbeat from when it is first asked, since a grant's answer can be lost, until it is
+  refused or its outcome has a receipt.
 - An outcome is sent again, with every heartbeat, until that receipt comes.
 """
 
@@ -12,7 +13,7 @@ from agent_reach.background import Batcher
 from agent_reach.connection import Connection
 from agent_reach.provider.attempt import Attempt
 from reach_contracts import ids, routes
-from reach_contracts.control import Claim, Start, Started
+from reach_contracts.control import Claim, Pulse, Start, Started
 from reach_contracts.work import Offer, Outcome, Work
 
 RENEW_TOKEN_MS = 5 * 60_000
@@ -32,6 +33,7 @@ class Claims:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._starts: Batcher[Offer, tuple[str, Work | None]] = Batcher(self._start, writers=4)
+        self._asking: dict[str, list[Claim]] = {}
         self._leases: dict[tuple[str, int], Lease] = {}
 
     async def start(self, offer: Offer) -> tuple[str, Work | None]:
@@ -41,6 +43,14 @@ class Claims:
     async def _start(self, offers: list[Offer]) -> list[tuple[str, Work | None]]:
         nonce = ids.new_id()
         asking = [Claim(id=offer.id, attempt=offer.attempt, nonce=nonce) for offer in offers]
+        self._asking[nonce] = asking
+        try:
+            granted = await self._ask(asking)
+        finally:
+            del self._asking[nonce]
+        return [(nonce, granted.pop((offer.id, offer.attempt), None)) for offer in offers]
+
+    async def _ask(self, asking: list[Claim]) -> dict[tuple[str, int], Work]:
         granted: dict[tuple[str, int], Work] = {}
         # An unanswered start may have been granted, so it is asked until the broker says yes or no.
         while asking:
@@ -51,7 +61,7 @@ class Claims:
             started = Started.model_validate(result.data)
             granted |= {(work.id, work.attempt): work for work in started.granted}
             asking = [claim for claim in asking if claim.id in started.deferred]
-        return [(nonce, granted.pop((offer.id, offer.attempt), None)) for offer in offers]
+        return granted
 
     def hold(self, nonce: str, attempt: Attempt) -> Lease:
         lease = Lease(nonce, attempt, self._connection.now())
@@ -96,14 +106,18 @@ class Claims:
             for (task_id, attempt), lease in self._leases.items()
         ]
 
-    def take_pulse(self, stop: list[str], tokens: dict[str, str]) -> None:
-        """Both name claims as `id:attempt`."""
-        for (task_id, attempt), lease in self._leases.items() if stop or tokens else ():
-            name = f"{task_id}:{attempt}"
-            if name in stop:
+    def asked(self) -> list[Claim]:
+        return [claim for claims in self._asking.values() for claim in claims]
+
+    def take_pulse(self, pulse: Pulse, held: list[Claim]) -> None:
+        """The pulse says nothing of a claim that was only asked when the heartbeat left."""
+        stop = set(pulse.stop)
+        for claim in held:
+            name, lease = f"{claim.id}:{claim.attempt}", self._leases.get((claim.id, claim.attempt))
+            if lease and name in stop:
                 lease.attempt.stop("cancelled")
-            if name in tokens:
-                lease.attempt.work.token, lease.token_at = tokens[name], self._connection.now()
+            if lease and name in pulse.tokens:
+                lease.attempt.work.token, lease.token_at = pulse.tokens[name], self._connection.now()
 
     async def close(self) -> None:
         await self._starts.close()

@@ -38,6 +38,7 @@ class Runner:
         self.claims = Claims(connection)
         self.runs = Background()
         self.draining = False
+        self._out_of_time = False
         self._connection = connection
         self._served = served
         self._show_errors = show_errors
@@ -125,6 +126,8 @@ class Runner:
     async def _run(self, attempt: Attempt) -> Outcome:
         running = self._attempts.setdefault(attempt.work.id, [])
         running.append(attempt)
+        if self._out_of_time:
+            attempt.stop("shutdown")
         try:
             return await attempt.run()
         finally:
@@ -147,7 +150,7 @@ class Runner:
                 held.callback(served.slots.release, holder)
                 if turn := served.slots.take(holder):
                     await turn
-                if self.draining and is_task:
+                if self._out_of_time or (self.draining and is_task):
                     return None
                 nonce, work = await self.claims.start(offer)
                 if work is None:
@@ -204,6 +207,7 @@ class Runner:
         """Finish what is running. What outlasts `seconds` is stopped, and reported as handed back."""
         self.draining = True
         await self.runs.drain(seconds)
+        self._out_of_time = True
         for attempts in list(self._attempts.values()):
             for attempt in attempts:
                 attempt.stop("shutdown")

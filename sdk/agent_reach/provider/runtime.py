@@ -119,11 +119,12 @@ class Runtime:
     async def _beat(self) -> None:
         claims, interval_ms = self._runner.claims, self.connection.heartbeat_ms
         claims.report_again(interval_ms)
-        beat = Heartbeat(instance=self._instance, claims=claims.held())
+        held = claims.held()
+        beat = Heartbeat(instance=self._instance, claims=held + claims.asked())
         result = await self.connection.control("heartbeat", beat, interval_ms)
         if result.ok:
             pulse = Pulse.model_validate(result.data)
-            claims.take_pulse(pulse.stop, pulse.tokens)
+            claims.take_pulse(pulse, held)
             if not (pulse.known or self._changing.locked() or self._runner.draining) and self._registered:
                 await self._serve_again()
 

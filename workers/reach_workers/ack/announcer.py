@@ -6,18 +6,22 @@ every step must bear repeating. That mark is also why waiters may be answered be
 
 import asyncio
 import contextlib
+from collections import defaultdict
 from functools import partial
 from typing import TYPE_CHECKING
 
 from pydantic_core import to_json
 from pymongo.errors import PyMongoError
 
+from agent_reach.background import Batcher
+from agent_reach.link.amqp import LinkDown
 from reach_broker.audit.records import audit_id
 from reach_broker.ledger import transitions
 from reach_broker.ledger.record import Record, child_of
 from reach_contracts.answers import Result
 from reach_contracts.audit import AckEvent
 from reach_contracts.status import Status
+from reach_contracts.wire import frames
 from reach_workers.ack.groups import Groups
 
 if TYPE_CHECKING:
@@ -28,6 +32,8 @@ class Announcer:
     def __init__(self, pool: "AckPool") -> None:
         self._pool = pool
         self._groups = Groups(pool)
+        self._answers: Batcher[tuple[str, bytes], None] = Batcher(self._publish_answers, writers=8)
+        self._announcing: set[tuple[str, int]] = set()
 
     async def review(self, task_id: str) -> None:
         with contextlib.suppress(PyMongoError):
@@ -38,20 +44,42 @@ class Announcer:
                 await self.announce(record)
 
     async def announce(self, record: Record) -> None:
-        pool = self._pool
+        """The sweeper reminds a worker that is behind, which must not put it further behind."""
+        settlement = (record.id, record.settlements)
+        if settlement not in self._announcing:
+            self._announcing.add(settlement)
+            try:
+                with contextlib.suppress(PyMongoError, LinkDown):
+                    await self._announce(record)
+            finally:
+                self._announcing.discard(settlement)
+
+    async def _announce(self, record: Record) -> None:
+        pool, result = self._pool, record.answer()
         fields = (record.result or "").encode()[1:]
-        for queue, request_id in record.waiters or ():
-            pool.link.send("", queue, b'{"id":%b,%b' % (to_json(request_id), fields))
-        result = record.answer()
-        with contextlib.suppress(PyMongoError):
-            if record.cancel_requested and record.attempt:
-                await self._cancel_children(record)
-            await self._alert(record, result)
-            for group_id in record.groups or ():
-                await self._groups.review(group_id)
-            await pool.store([self._ack_event(record, result)])
-            done = partial(transitions.announced, settlement=record.settlements)
-            await pool.ledger.apply(record.id, done, known=record, with_values=False)
+        answers = [
+            self._answers.submit((queue, b'{"id":%b,%b' % (to_json(request_id), fields)))
+            for queue, request_id in record.waiters or ()
+        ]
+        # Together, so that a caller who has the answer finds the call in its session's memory.
+        stored = pool.store([self._ack_event(record, result)])
+        await asyncio.gather(stored, *answers, *map(self._groups.review, record.groups or ()))
+        if record.cancel_requested and record.attempt:
+            await self._cancel_children(record)
+        await self._alert(record, result)
+        done = partial(transitions.announced, settlement=record.settlements)
+        await pool.ledger.apply(record.id, done, known=record, with_values=False)
+
+    async def _publish_answers(self, answers: list[tuple[str, bytes]]) -> list[None]:
+        """Confirmed, since the waiters are forgotten afterwards."""
+        by_queue: defaultdict[str, list[bytes]] = defaultdict(list)
+        for queue, answer in answers:
+            by_queue[queue].append(answer)
+        publish = self._pool.link.publish
+        await asyncio.gather(
+            *(publish("", queue, body) for queue, held in by_queue.items() for body in frames(held))
+        )
+        return [None] * len(answers)
 
     async def _cancel_children(self, record: Record) -> None:
         """The provider cancels the calls that it awaits. This reaches tasks, and a dead provider's calls."""
@@ -81,6 +109,8 @@ class Announcer:
             "id": audit_id(settled_at, f"{record.id[:14]}{record.settlements:02x}"),
             "span": record.id[:16],
         }
+        if record.history:
+            audit["attempts"] = record.attempts(record.status, settled_at)
         if record.approved_by:
             audit["approved_by"] = record.approved_by
         if record.members is not None:

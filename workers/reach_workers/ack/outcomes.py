@@ -63,9 +63,9 @@ class Outcomes:
                 and transitions.holds(found, *claim)
                 and not found.cancel_requested
             ):
-                return transitions.reroute(
-                    found, fallback, now, target=fallback.id, fallback_for=capability.id, tries=0
-                )
+                instead = {"target": fallback.id, "fallback_for": capability.id, "tries": 0}
+                history = found.attempts(verdict.result.status.value, now)
+                return transitions.reroute(found, fallback, now, history=history, **instead)
             return transitions.finish(found, *claim, verdict, now, retry_in)
 
         return await pool.ledger.apply(record.id, finish, known=record) or record

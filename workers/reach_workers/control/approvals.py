@@ -28,9 +28,7 @@ class Approvals(TaskService):
 
     def _with_params(self, record: Record) -> TaskInfo:
         info = record.info()
-        info.params = self.view.capabilities[record.capability or ""].input.with_defaults(
-            record.read_params()
-        )
+        info.params = record.read_params()
         return info
 
     @method("approval.decide", audited=True)

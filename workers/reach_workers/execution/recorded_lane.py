@@ -62,6 +62,8 @@ class RecordedLane:
             "request_id": request.id,
             "fingerprint": ids.digest(canonical(asked).decode(), origin.user or ""),
             "origin": to_json(origin).decode(),
+            "user": origin.user,
+            "subject": origin.subject,
             "created_at": now,
             "due_at": due_at,
             "ready_at": due_at + transitions.OFFER_AGAIN_MS * awaited,
@@ -92,11 +94,11 @@ class RecordedLane:
             context=to_json(call.context).decode() if call.context else None,
             business=business,
             business_key=business,
-            business_until=business and ids.now_ms() + round(spec.dedupe_for * 1000),
+            business_ms=round(spec.dedupe_for * 1000) if business else 0,
             **fields,
         )
         if admitted.needs_approval:
-            return record.after(transitions.hold_for_approval(record, record.created_at))
+            return record.after(transitions.hold_for_approval(record, admitted.params, record.created_at))
         return record
 
     async def check_backlog(self, caller: str, adding: int = 1) -> None:
@@ -176,6 +178,9 @@ class RecordedLane:
         if request.mode != "task" and record.state not in ("settled", "awaiting_approval"):
             result = await self._wait(incoming, record, mailbox, deadline)
         is_own = record.request_id == request.id
+        if request.mode == "task" and is_own and result.error and (record.attempt or record.members):
+            # A copy that was sent again finds that the task has failed meanwhile. That is no refusal.
+            result = record.after({"result": None, "status": Status.ACCEPTED.value}).answer()
         result.replayed = None if is_own else True
         incoming.audited = not (is_own and self._is_settlement(result))
         return result

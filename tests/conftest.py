@@ -7,14 +7,21 @@ import pytest
 
 from agent_reach import ReachAgent
 from reach_infra.stack import Stack
+from tests.issuer import Issuer
 from tests.world import World
 
 _numbers = itertools.count(1)
 
 
 @pytest.fixture(scope="session")
-def stack(tmp_path_factory):
-    with Stack(tmp_path_factory.mktemp("reach"), env={"REACH_LEASE_MS": "2000"}) as running:
+def issuer():
+    with Issuer() as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def stack(tmp_path_factory, issuer):
+    with Stack(tmp_path_factory.mktemp("reach"), env={"REACH_LEASE_MS": "2000", **issuer.env}) as running:
         yield running
 
 

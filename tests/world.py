@@ -3,6 +3,8 @@
 import asyncio
 import inspect
 import itertools
+import os
+import sys
 
 from agent_reach import Provider, ReachAgent
 from agent_reach.home import credential_file
@@ -44,6 +46,26 @@ class World:
 
     async def serve(self, provider):
         return await self.cleanup.enter_async_context(provider)
+
+    async def extra_worker(self, pool, **env):
+        """One more process of a pool, until the test ends."""
+        home = self.stack.settings().home
+        ready = home / f"{self.domain}-{next(self._numbers)}.ready"
+        env = (
+            os.environ
+            | {"REACH_HOME": str(home), "REACH_READY_FILE": str(ready), "REACH_LEASE_MS": "2000"}
+            | env
+        )
+        process = await asyncio.create_subprocess_exec(sys.executable, "-m", "reach_workers", pool, env=env)
+        self.cleanup.push_async_callback(process.wait)
+        self.cleanup.callback(process.terminate)
+        await eventually(ready.exists, 60)
+
+    async def replace_pool(self, pool, **env):
+        """Until the test ends, the pool's only process is one with these variables."""
+        await asyncio.to_thread(self.stack.hold, pool)
+        self.cleanup.push_async_callback(asyncio.to_thread, self.stack.release, pool)
+        await self.extra_worker(pool, **env)
 
     async def audit(self, at_least=1, **query):
         """Waits for the ack pool to have written that many matching records."""

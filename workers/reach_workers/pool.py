@@ -68,7 +68,7 @@ class Pool:
         self._consumers: list[str] = []
         self._acks: Batcher[bytes, None] = Batcher(self._publish_acks, writers=2)
         self._gossip: asyncio.TimerHandle | None = None
-        self._stopping = asyncio.Event()
+        self.stopping = asyncio.Event()
         self.ready = False
         """Whether it has started, and is not draining."""
         self.extensions: list[Extension] = []
@@ -81,6 +81,9 @@ class Pool:
 
     async def started(self) -> None:
         """Runs once, before the worker says that it is ready."""
+
+    def draining(self) -> None:
+        """Runs once, when the worker is told to stop."""
 
     async def stopped(self) -> None:
         """Runs once, after the drain."""
@@ -100,13 +103,14 @@ class Pool:
         self.background.every(POLL_SECONDS, self._poll)
         await self.started()
         for number in (signal.SIGTERM, signal.SIGINT):
-            asyncio.get_running_loop().add_signal_handler(number, self._stopping.set)
+            asyncio.get_running_loop().add_signal_handler(number, self.stopping.set)
         if self.settings.ready_file:
             self.settings.ready_file.touch()
         log.info("pool_ready", worker=self.id)
         self.ready = True
-        await self._stopping.wait()
+        await self.stopping.wait()
         self.ready = False
+        self.draining()
         await self.link.cancel(self._consumers)
         await self.requests.drain(limits.DRAIN_MS / 1000 - 3)
         await self.background.close()
@@ -139,7 +143,7 @@ class Pool:
         await self.link.consume(events, self._take_events, None)
         await self.directory.catch_up(self.view.version + 1)
         await self.connected()
-        if not self._stopping.is_set():
+        if not self.stopping.is_set():
             self._consumers = [await self.link.consume(*intake) for intake in self._intakes]
 
     async def _poll(self) -> None:

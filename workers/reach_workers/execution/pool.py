@@ -54,16 +54,21 @@ class ExecutionPool(LedgerPool):
     async def started(self) -> None:
         self.background.every(PEER_SECONDS, self._greet_peers)
 
+    def draining(self) -> None:
+        self.broadcast("executing", on=False)
+
     async def _greet_peers(self) -> None:
         """Execution workers count each other, to know their share of each rate limit."""
-        self.broadcast("executing")
+        self.broadcast("executing", on=not self.stopping.is_set())
 
     def _meet_peer(self, event: Event) -> None:
         now = ids.now_ms()
-        if event["from"] not in self._peers and event["from"] != self.id:
-            self.broadcast("executing")
+        if event["from"] not in self._peers and event["from"] != self.id and event["on"]:
+            self.broadcast("executing", on=not self.stopping.is_set())
         self._peers = {peer: at for peer, at in self._peers.items() if at > now - PEER_SILENCE_MS}
-        self._peers[event["from"]] = now
+        self._peers.pop(event["from"], None)
+        if event["on"]:
+            self._peers[event["from"]] = now
         self._rates.workers = len(self._peers.keys() | {self.id})
 
     async def _serve(self, incoming: Incoming) -> Answer:

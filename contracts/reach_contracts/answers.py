@@ -4,7 +4,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field
 
-from reach_contracts import limits
+from reach_contracts import limits, prompting
 from reach_contracts.capability import AuthType, JsonSchema
 from reach_contracts.problem import Problem
 from reach_contracts.status import STATUS_TABLE, NextAction, Status
@@ -76,6 +76,10 @@ class Result(Answer):
         if not self.ok:
             raise ReachError(self)
         return self.data
+
+    def for_model(self, max_chars: int = prompting.MAX_CHARS) -> str:
+        """JSON text for a prompt, at most `max_chars` long. It says what was cut."""
+        return prompting.for_model(self, max_chars)
 
     @classmethod
     def of(

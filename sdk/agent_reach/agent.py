@@ -8,12 +8,13 @@ from typing import Any, Literal, Self, TypedDict, TypeVar, Unpack, overload
 
 from pydantic import ValidationError
 
+from agent_reach.callables import CapabilityTool, tools_for
 from agent_reach.connection import Connection
 from agent_reach.sessions import Session, digests
 from agent_reach.streams import OnUpdate, Stream
 from agent_reach.tasks import Task
 from agent_reach.tracing import current_trace
-from reach_contracts import ids, limits, routes
+from reach_contracts import ids, limits, prompting, routes
 from reach_contracts.answers import (
     Candidate,
     Discovery,
@@ -258,6 +259,10 @@ class ReachAgent:
         """This identity's tasks, newest first. Takes `capability` (a glob), `state`, `status`, `group_id`,
         `dead_letter`, `limit` and `after`."""
         return [TaskInfo.model_validate(task) for task in await self.control("task.list", **query)]
+
+    async def tools(self, glob: str = "*", *, max_chars: int = prompting.MAX_CHARS) -> list[CapabilityTool]:
+        """The matching capabilities as named, typed callables, for a function-calling loop."""
+        return await tools_for(self, glob, max_chars)
 
     def session(self, session_id: str) -> Session:
         return Session(self, session_id)

@@ -26,7 +26,7 @@ POOLS = {
 }
 
 
-def load_settings(kind: type[Loaded]) -> Loaded:
+def load_settings(kind: type[Loaded] = Settings) -> Loaded:  # type: ignore[assignment]
     try:
         return kind.load()
     except ValidationError as error:

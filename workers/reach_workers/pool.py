@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import signal
+from collections import Counter
 from collections.abc import Awaitable, Callable
 from typing import Any, ClassVar
 
@@ -61,6 +62,9 @@ class Pool:
         self.requests = Background()
         """Work on delivered messages. It is drained at shutdown, and dropped when the link is lost."""
         self.background = Background()
+        self.calls_taken: Counter[str] = Counter()
+        self.bytes_taken: Counter[str] = Counter()
+        """By queue, since an extension last emptied them."""
         self.newest_view = 0
         """The highest version of the directory that this worker has heard of."""
         self.on_event: dict[str, Callable[[Event], None]] = {"view": self._view_changed, "health": self._hear}
@@ -68,7 +72,7 @@ class Pool:
         self._consumers: list[str] = []
         self._acks: Batcher[bytes, None] = Batcher(self._publish_acks, writers=2)
         self._gossip: asyncio.TimerHandle | None = None
-        self.stopping = asyncio.Event()
+        self._stopping = asyncio.Event()
         self.ready = False
         """Whether it has started, and is not draining."""
         self.extensions: list[Extension] = []
@@ -103,12 +107,12 @@ class Pool:
         self.background.every(POLL_SECONDS, self._poll)
         await self.started()
         for number in (signal.SIGTERM, signal.SIGINT):
-            asyncio.get_running_loop().add_signal_handler(number, self.stopping.set)
+            asyncio.get_running_loop().add_signal_handler(number, self._stopping.set)
         if self.settings.ready_file:
             self.settings.ready_file.touch()
         log.info("pool_ready", worker=self.id)
         self.ready = True
-        await self.stopping.wait()
+        await self._stopping.wait()
         self.ready = False
         self.draining()
         await self.link.cancel(self._consumers)
@@ -143,7 +147,7 @@ class Pool:
         await self.link.consume(events, self._take_events, None)
         await self.directory.catch_up(self.view.version + 1)
         await self.connected()
-        if not self.stopping.is_set():
+        if not self._stopping.is_set():
             self._consumers = [await self.link.consume(*intake) for intake in self._intakes]
 
     async def _poll(self) -> None:

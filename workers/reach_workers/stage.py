@@ -113,6 +113,8 @@ class Stage:
             incoming = Incoming(sender, reply_to, deaths, Countdown(delivery, 1))
             pool.requests.spawn(self._bury(incoming, None, _unreadable(error), delivery.body))
             return
+        pool.calls_taken[self._queue] += len(envelopes)
+        pool.bytes_taken[self._queue] += len(delivery.body)
         frame = Countdown(delivery, len(envelopes))
         serve = self._put_back if delivery.redelivered else self._serve
         for envelope in envelopes:

@@ -59,12 +59,12 @@ class ExecutionPool(LedgerPool):
 
     async def _greet_peers(self) -> None:
         """Execution workers count each other, to know their share of each rate limit."""
-        self.broadcast("executing", on=not self.stopping.is_set())
+        self.broadcast("executing", on=not self._stopping.is_set())
 
     def _meet_peer(self, event: Event) -> None:
         now = ids.now_ms()
         if event["from"] not in self._peers and event["from"] != self.id and event["on"]:
-            self.broadcast("executing", on=not self.stopping.is_set())
+            self.broadcast("executing", on=not self._stopping.is_set())
         self._peers = {peer: at for peer, at in self._peers.items() if at > now - PEER_SILENCE_MS}
         self._peers.pop(event["from"], None)
         if event["on"]:

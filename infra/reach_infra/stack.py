@@ -20,6 +20,7 @@ from reach_infra.layout import Layout
 from reach_infra.plan import Plan, Stage
 from reach_infra.ports import PortClaims
 from reach_infra.processes import POLL_S, ProcessId
+from reach_infra.profile import Profile
 from reach_infra.provision import provision
 from reach_infra.status import Entry, ProcessStatus, Report, StackStatus
 
@@ -138,6 +139,10 @@ class Stack:
         }
         given["home"] = self.home
         return Settings(_env_file=self._layout.broker_env, **given)
+
+    def keep_secret(self, secret: str) -> None:
+        """From its next start, the stack runs with this secret in place of the one that it generated."""
+        Profile.load(self._layout.profile).model_copy(update={"secret": secret}).save(self._layout.profile)
 
     def _start(self) -> None:
         cache = Path(self._env.get("REACH_CACHE") or default_cache()).expanduser().absolute()

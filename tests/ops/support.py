@@ -24,7 +24,7 @@ def scrape(stack, process):
     return [sample for family in text_string_to_metric_families(text) for sample in family.samples]
 
 
-def measured(stack, process, name, **labels):
+def measured(stack, process, name, /, **labels):
     samples = scrape(stack, process)
     return sum(each.value for each in samples if each.name == name and labels.items() <= each.labels.items())
 

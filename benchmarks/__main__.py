@@ -1,11 +1,11 @@
-"""`python -m benchmarks [SUITE ...]`: us and the peers in turn, on this machine. It needs the machine to itself."""
+"""`python -m benchmarks [SUITE ...]`: us and the peers in turn. It needs the machine to itself."""
 
 import argparse
 import importlib
 
 from benchmarks.bench import own_stack
 
-SUITES = ("queues",)
+SUITES = ("queues", "guardrails")
 
 
 def main():

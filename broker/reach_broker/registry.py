@@ -109,6 +109,9 @@ def _revise(
     if before is None:
         state: Lifecycle = "disabled" if spec.id in request.disabled else "active"
         return Registration(spec=spec, owner=owner, state=state, revised_at=now)
+    if owner not in (None, identity.name):
+        # An operator's revision must not move calls to a queue that the provider does not read.
+        spec = spec.model_copy(update={"source": before.spec.source})
     is_draft = identity.role == "dev" and (request.draft or spec.version is None)
     if not is_draft and (differences := _differences(before.spec, spec)):
         listed = "\n  ".join(differences[:20])

@@ -61,6 +61,8 @@ class Result(Answer):
     """The capability that failed, where its fallback answered."""
     replayed: bool | None = None
     """True when an earlier request with the same key did the work."""
+    chunks: int | None = None
+    """For a stream, how many chunks there were."""
     members: "list[Result] | None" = None
     """For a group, each call's own result, in the order given."""
     warnings: list[str] | None = None

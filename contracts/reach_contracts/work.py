@@ -68,6 +68,8 @@ class Outcome(Model):
     elapsed_ms: float = Field(default=0, ge=0, le=limits.LONGEST_TIMEOUT_MS)
     confidence: float | None = Field(default=None, ge=0, le=1)
     needs_confirmation: bool | None = None
+    chunks: int | None = Field(default=None, ge=0, le=2**53)
+    """How many chunks were streamed."""
     route: list[Key] | None = Field(default=None, max_length=limits.MAX_HOPS)
     """Where the call was handed off to."""
 

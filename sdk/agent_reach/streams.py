@@ -36,15 +36,21 @@ class Stream:
             while chunk := await arrived.get():
                 taken += 1
                 if chunk.sequence != taken:
-                    message = f"Chunk {taken} of the stream was lost on the way."
-                    self.result = Result.of(Status.NETWORK_ERROR, message, next_action=NextAction.GIVE_UP)
-                    raise ReachError(self.result)
+                    raise self._missing(taken)
                 if taken % (limits.STREAM_WINDOW // 2) == 0:
                     self._give_credit(chunk)
                 yield chunk.data
         finally:
             call.cancel()
         self.result = call.result()
-        # A plain function, or a record whose work is already done, answers in one piece.
-        if (data := self.result.unwrap()) is not None and not taken:
+        data = self.result.unwrap()
+        if taken < (self.result.chunks or 0):
+            raise self._missing(taken + 1)
+        # A plain function, or a call that waited for approval, answers in one piece.
+        if data is not None and not taken:
             yield data
+
+    def _missing(self, number: int) -> ReachError:
+        message = f"Chunk {number} did not arrive. It was lost on the way, or went to an earlier reader."
+        self.result = Result.of(Status.NETWORK_ERROR, message, next_action=NextAction.GIVE_UP)
+        return ReachError(self.result)

@@ -1,3 +1,5 @@
+import asyncio
+
 import pytest
 
 from agent_reach import Provider, ReachError
@@ -84,6 +86,23 @@ async def test_an_unversioned_call_follows_deploys_and_rollbacks(world):
     await manage("set_state", capability=greet, state="retired")
     assert await answer() == "retired"
     assert await agent.discover("greet") == []
+
+
+async def test_a_call_in_flight_moves_when_its_version_is_rolled_back(world):
+    old, began = await world.provider(), asyncio.Event()
+    new = Provider(world.domain, old.url, drain_ms=0)
+    old.capability(name="tool", version="1", idempotent=True)(lambda: "old")
+
+    @new.capability(version="2", idempotent=True)
+    async def tool():
+        began.set()
+        await asyncio.Event().wait()
+
+    await world.serve(old)
+    async with new:
+        call = asyncio.create_task((await world.agent()).call(world.id("tool")))
+        await began.wait()
+    assert (await call).data == "old"
 
 
 async def test_only_dev_may_change_a_signature(world):

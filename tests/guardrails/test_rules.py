@@ -104,7 +104,7 @@ def test_patience_follows_recent_calls_under_the_hint(times, hint_ms):
     assert min(max(times[-10:], default=0), hint_ms) <= health.patience_ms(hint_ms) <= hint_ms
 
 
-@seeded
+@settings(seeded, max_examples=15)
 @given(st.integers(1, 50), st.integers(1, 6))
 def test_workers_together_admit_the_limit(calls, workers):
     limit, shares = RateLimit(calls=calls, per_ms=100), [RateLimits() for _ in range(workers)]

@@ -52,10 +52,10 @@ async def test_a_stream_is_retried_only_before_its_first_chunk(world, idempotent
     assert (read, runs, failure.value.result.error.next_action) == (["first"], [1, 2], "give_up")
 
 
-async def test_each_chunk_is_checked_against_the_schema(world):
+async def test_each_chunk_is_checked_against_the_schema(world, idempotent):
     provider = await world.provider()
 
-    @provider.capability(idempotent=True)
+    @provider.capability(idempotent=idempotent)
     async def numbers() -> AsyncIterator[int]:
         for chunk in (1, "two", 3):
             yield chunk
@@ -67,6 +67,21 @@ async def test_each_chunk_is_checked_against_the_schema(world):
         async for number in agent.stream(world.id("numbers")):
             read.append(number)
     assert read == [1]
+
+
+async def test_a_stream_that_cannot_be_replayed_says_so(world):
+    provider = await world.provider()
+
+    @provider.capability
+    async def numbers() -> AsyncIterator[int]:
+        yield 1
+
+    await world.serve(provider)
+    agent = await world.agent()
+
+    assert [chunk async for chunk in agent.stream(world.id("numbers"), idempotency_key="k")] == [1]
+    with pytest.raises(ReachError, match="earlier reader"):
+        _ = [chunk async for chunk in agent.stream(world.id("numbers"), idempotency_key="k")]
 
 
 async def test_progress_reaches_the_caller(world, idempotent):

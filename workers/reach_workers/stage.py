@@ -57,7 +57,11 @@ class Incoming:
     notes: Mapping[str, Any] = {}
     """More fields for that record."""
 
-    def __init__(self, sender: str | None, reply_to: str | None, deaths: int, frame: Countdown) -> None:
+    def __init__(
+        self, sender: str | None, reply_to: str | None, deaths: int, size: int, frame: Countdown
+    ) -> None:
+        self.size = size
+        """Its share of the message's bytes."""
         self.sender = sender
         self.reply_to = reply_to
         self.deaths = deaths
@@ -110,15 +114,16 @@ class Stage:
         try:
             envelopes = decode_frame(delivery.body)
         except (NotJson, TooLarge) as error:
-            incoming = Incoming(sender, reply_to, deaths, Countdown(delivery, 1))
+            incoming = Incoming(sender, reply_to, deaths, len(delivery.body), Countdown(delivery, 1))
             pool.requests.spawn(self._bury(incoming, None, _unreadable(error), delivery.body))
             return
         pool.calls_taken[self._queue] += len(envelopes)
         pool.bytes_taken[self._queue] += len(delivery.body)
         frame = Countdown(delivery, len(envelopes))
+        size = len(delivery.body) // max(len(envelopes), 1)
         serve = self._put_back if delivery.redelivered else self._serve
         for envelope in envelopes:
-            pool.requests.spawn(serve(Incoming(sender, reply_to, deaths, frame), envelope))
+            pool.requests.spawn(serve(Incoming(sender, reply_to, deaths, size, frame), envelope))
 
     async def _put_back(self, incoming: Incoming, envelope: Any) -> None:
         deaths = incoming.deaths + 1

@@ -42,6 +42,8 @@ def judge(outcome: Outcome, capability: Capability, *, streamed: bool = False) -
         verdict = _failure(outcome, capability.spec.idempotent)
     result = verdict.result
     result.capability_id, result.provider = capability.id, capability.owner
+    if outcome.chunks:
+        result.chunks = outcome.chunks
     if outcome.route:
         result.route = [capability.id, *outcome.route]
     return verdict

@@ -92,6 +92,8 @@ class Attempt:
             self._task = None
         if self._reporting:
             self._report_progress()
+        if self.work.stream:
+            outcome.chunks = self._chunks
         outcome.elapsed_ms = round((time.perf_counter() - began) * 1000, 3)
         return outcome
 

@@ -17,12 +17,14 @@ from reach_workers.stage import Incoming
 
 Mail = Outcome | Result
 CANCELLED = Result.of(Status.CANCELLED)
+STRANDED = Result.of(Status.NO_PROVIDER, "The provider of this version went away.")
 
 
 class Mailbox:
     provider_inbox: str | None = None
     chunks = 0
     credited = 0
+    stream_fault: Result | None = None
     _waiter: asyncio.Future[None] | None = None
 
     def __init__(self, incoming: Incoming, key: str, work_id: str, capability: Capability | None) -> None:
@@ -36,6 +38,10 @@ class Mailbox:
     def put(self, mail: Mail) -> None:
         self._mail.append(mail)
         self._wake()
+
+    def end_stream(self, fault: Result) -> None:
+        self.stream_fault = fault
+        self.put(fault)
 
     def _wake(self) -> None:
         if self._waiter and not self._waiter.done():
@@ -82,6 +88,9 @@ class PostOffice:
             if caller in (None, mailbox.incoming.origin.caller):
                 mailbox.put(CANCELLED)
 
+    def fast_calls(self) -> list[Mailbox]:
+        return [each for boxes in self._by_work.values() for each in boxes if each.work_id != each.key]
+
     def sort(self, delivery: Delivery) -> None:
         sender = delivery.properties.user_id
         try:
@@ -117,14 +126,18 @@ class PostOffice:
         incoming, capability = mailbox.incoming, mailbox.capability
         update = Update(id=incoming.request.id, progress=report.progress)
         if report.sequence and capability and incoming.request.mode == "stream":
+            if mailbox.stream_fault:
+                return None
             # A generator's output schema describes the list of its chunks.
             if problems := output_problems(
                 [report.data], capability if capability.spec.strict_output else None
             ):
-                return mailbox.put(Result.of(Status.INVALID_OUTPUT, problems=problems))
+                return mailbox.end_stream(Result.of(Status.INVALID_OUTPUT, problems=problems))
             mailbox.chunks += 1
             if mailbox.chunks > mailbox.credited + 2 * limits.STREAM_WINDOW:
-                return mailbox.put(Result.of(Status.INVALID_OUTPUT, "The provider ran ahead of its reader."))
+                return mailbox.end_stream(
+                    Result.of(Status.INVALID_OUTPUT, "The provider ran ahead of its reader.")
+                )
             if reply_to and reply_to.startswith(f"reach.reply:{capability.owner}:"):
                 mailbox.provider_inbox = reply_to
             update.sequence, update.data = report.sequence, report.data

@@ -1,6 +1,7 @@
 """Execute: the checks, the choice of lane, and the fallback."""
 
 import asyncio
+import contextlib
 from collections import Counter
 from typing import Any
 
@@ -8,6 +9,7 @@ from pymongo.errors import PyMongoError
 
 from reach_broker import topology
 from reach_broker.admission import Admitted
+from reach_broker.directory.view import Kind
 from reach_broker.ledger.record import Record, child_of
 from reach_broker.policy import chain
 from reach_broker.policy.rate import RateLimits
@@ -19,12 +21,15 @@ from reach_contracts.status import Status
 from reach_contracts.wire import NotJson, TooLarge, encode, measure
 from reach_workers.dispatch import LedgerPool
 from reach_workers.execution.fast_lane import FastCall
-from reach_workers.execution.mailbox import Mailbox, PostOffice
+from reach_workers.execution.mailbox import STRANDED, Mailbox, PostOffice
 from reach_workers.execution.recorded_lane import NO_LEDGER, RecordedLane
 from reach_workers.pool import Event
 from reach_workers.stage import Incoming, Stage
 
 PEER_SECONDS = 1
+# Time for a provider that is draining to answer its quick calls itself.
+STRANDED_SECONDS = 0.5
+IN_FLIGHT_BYTES = 128 * limits.MIB
 PEER_SILENCE_MS = 3_500
 # Slow calls hold their requests unacked, and must never fill the window that fast ones come through.
 PREFETCH = 20_000
@@ -39,10 +44,12 @@ class ExecutionPool(LedgerPool):
         self._recorded = RecordedLane(self)
         self._rates = RateLimits()
         self._in_flight: Counter[str] = Counter()
+        self._bytes_in_flight: Counter[str] = Counter()
         self._peers: dict[str, int] = {}
         self._stage = Stage(self, "execute", {"execute": Execute, "gather": Gather}, self._serve, PREFETCH)
         self.on_event["cancel"] = lambda event: self.post.cancel(event["key"], event["caller"])
         self.on_event["executing"] = self._meet_peer
+        self.view.listeners.append(self._directory_changed)
 
     async def connected(self) -> None:
         self.post.address = address = f"reach.worker:{ids.new_id()}"
@@ -71,6 +78,26 @@ class ExecutionPool(LedgerPool):
             self._peers[event["from"]] = now
         self._rates.workers = len(self._peers.keys() | {self.id})
 
+    def _directory_changed(self, kind: Kind, _key: str) -> None:
+        if kind == "provider" and self.requests:
+            asyncio.get_running_loop().call_later(STRANDED_SECONDS, self._rescue_stranded)
+
+    def _rescue_stranded(self) -> None:
+        """A call whose version has lost its last provider moves to another version that it could have had."""
+        for mailbox in self.post.fast_calls():
+            incoming, stranded = mailbox.incoming, mailbox.capability
+            if stranded and stranded.id not in self.view.inboxes and not mailbox.chunks:
+                with contextlib.suppress(Refusal):
+                    call = incoming.request
+                    other = self.admission.resolve(
+                        incoming.identity, incoming.origin, call.capability, call.params
+                    )
+                    is_served = (
+                        other.capability.id in self.view.inboxes and other.capability.path == stranded.path
+                    )
+                    if is_served and other.capability.spec.idempotent:
+                        mailbox.put(STRANDED)
+
     async def _serve(self, incoming: Incoming) -> Answer:
         request: Execute | Gather = incoming.request
         caller = incoming.origin.caller
@@ -79,6 +106,7 @@ class ExecutionPool(LedgerPool):
             raise Refusal(Status.BAD_REQUEST, "Only a task can have a `run_at`.")
         key = request.task_id(caller)
         self._in_flight[caller] += 1
+        self._bytes_in_flight[caller] += incoming.size
         try:
             if isinstance(request, Gather):
                 return await self._gather(incoming, request, key)
@@ -86,6 +114,7 @@ class ExecutionPool(LedgerPool):
             return await self._execute(incoming, request, admitted, key)
         finally:
             self._in_flight[caller] -= 1
+            self._bytes_in_flight[caller] -= incoming.size
 
     async def _execute(
         self, incoming: Incoming, request: Execute, admitted: Admitted, key: str, failed: str | None = None
@@ -107,6 +136,9 @@ class ExecutionPool(LedgerPool):
         if refusal:
             return refusal
         verdict = await FastCall(self, incoming, admitted, key, deadline).run()
+        if verdict.result.status is Status.NO_PROVIDER and not verdict.result.route:
+            admitted = await self.admission.admit(incoming.identity, incoming.origin, request)
+            return await self._execute(incoming, request, admitted, key)
         if (
             failed is None
             and verdict.allows_fallback
@@ -177,6 +209,11 @@ class ExecutionPool(LedgerPool):
             if self._in_flight[origin.caller] > self.settings.max_in_flight:
                 message = f"'{origin.caller}' has {self.settings.max_in_flight:,} calls open already."
                 raise Refusal(Status.OVERLOADED, message, retry_after_ms=100)
+            if self._bytes_in_flight[origin.caller] > IN_FLIGHT_BYTES:
+                message = (
+                    f"The open calls of '{origin.caller}' hold {IN_FLIGHT_BYTES // limits.MIB} MiB already."
+                )
+                raise Refusal(Status.OVERLOADED, message, retry_after_ms=100)
             if is_task or isinstance(incoming.request, Gather):
                 await self._recorded.check_backlog(origin.caller)
             if not (is_task or self.view.is_paused(capability.id)):
@@ -236,7 +273,11 @@ class ExecutionPool(LedgerPool):
         self.post.open(mailbox)
         try:
             record = await self._recorded.open(incoming, fresh, refusal, min(deadline, _accept_by(incoming)))
-            return await self._recorded.answer(incoming, record, mailbox, deadline)
+            result = await self._recorded.answer(incoming, record, mailbox, deadline)
+            if fault := mailbox.stream_fault:
+                incoming.audited = True
+                return fault.model_copy(update={"task_id": record.id, "capability_id": record.capability})
+            return result
         finally:
             self.post.close(mailbox)
 

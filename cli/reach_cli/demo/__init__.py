@@ -1,0 +1,1 @@
+"""`reach demo`: example tools, a tour of the four stages, and steady traffic for the dashboard."""

@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 import typer
 
 from reach_cli.errors import CommandError
+from reach_cli.output import note
 
 if TYPE_CHECKING:
     from agent_reach import ReachAgent
 
+PAGE = 500
 Reply = TypeVar("Reply")
 ActAs = Annotated[
     str | None,
@@ -20,8 +22,13 @@ ActAs = Annotated[
 
 
 def run(main: Coroutine[Any, Any, Reply]) -> Reply:
+    import logging
+
     from agent_reach.background import run_loop
 
+    # These would log each failed try to connect, which the command reports once.
+    for package in ("aiormq", "aio_pika"):
+        logging.getLogger(package).setLevel(logging.CRITICAL)
     return run_loop(main)
 
 
@@ -35,8 +42,21 @@ def local_url(identity: str, otherwise: str) -> str:
     return path.read_text(encoding="utf-8").strip()
 
 
+def url_in(variable: str) -> str | None:
+    """The broker URL in an environment variable, if it is set."""
+    from agent_reach.connection import Connection
+
+    url = os.environ.get(variable) or None
+    try:
+        if url:
+            Connection(url, "check")
+    except ValueError:
+        raise CommandError(f"{variable} should look like amqp://NAME:PASSWORD@HOST:PORT/.") from None
+    return url
+
+
 def operator_url() -> str:
-    return os.environ.get("REACH_OPERATOR_URL") or local_url("operator", "set REACH_OPERATOR_URL")
+    return url_in("REACH_OPERATOR_URL") or local_url("operator", "set REACH_OPERATOR_URL")
 
 
 def operator() -> "ReachAgent":
@@ -54,7 +74,7 @@ async def caller(act_as: str | None = None) -> AsyncIterator["ReachAgent"]:
     if act_as is not None:
         url = local_url("gateway", "leave out --as and set REACH_URL to that identity's URL")
     else:
-        url = os.environ.get("REACH_URL") or operator_url()
+        url = url_in("REACH_URL") or operator_url()
     async with ReachAgent(url) as agent:
         yield agent.bind(on_behalf_of=act_as)
 
@@ -73,6 +93,29 @@ async def _control(
     connecting: "AbstractAsyncContextManager[ReachAgent]", method: str, params: dict[str, Any]
 ) -> Any:
     async with connecting as agent:
-        return await agent.control(
-            method, **{name: each for name, each in params.items() if each is not None}
-        )
+        return await agent.control(method, **_given(params))
+
+
+def listed(
+    connecting: "AbstractAsyncContextManager[ReachAgent]", method: str, key: str, limit: int, **query: Any
+) -> list[dict[str, Any]]:
+    """Up to `limit` items of a method that answers in pages. `key` is the field that `after` takes."""
+
+    async def read() -> list[dict[str, Any]]:
+        items: list[dict[str, Any]] = []
+        async with connecting as agent:
+            while len(items) < limit:
+                place = {"limit": min(limit - len(items), PAGE)} | (
+                    {"after": items[-1][key]} if items else {}
+                )
+                if not (page := await agent.control(method, **_given(query | place))):
+                    return items
+                items += page
+        note(f"Showing the first {limit}. --limit shows more, if there are any.")
+        return items
+
+    return run(read())
+
+
+def _given(params: dict[str, Any]) -> dict[str, Any]:
+    return {name: each for name, each in params.items() if each is not None}

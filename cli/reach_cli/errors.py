@@ -1,7 +1,5 @@
 """Failures that a user can mend. `main` prints them without a traceback and exits with 1."""
 
-import re
-
 
 class CommandError(Exception):
     """Its message names the cause and the fix."""
@@ -19,7 +17,7 @@ def explain(error: BaseException) -> str | None:
     match error:
         case BaseExceptionGroup():
             return explain(error.exceptions[0])
-        case ModuleNotFoundError(name=str(name)) if not _has_broker_extra():
+        case ModuleNotFoundError(name=str(name)):
             return (
                 f"This command needs the broker's libraries, and {name} is missing. "
                 'In your clone of Agent-Reach, run: pip install ".[broker]"'
@@ -30,15 +28,3 @@ def explain(error: BaseException) -> str | None:
         case CommandError() | ReachError() | LinkDown() | StackError() | OSError():
             return str(error) or type(error).__name__
     return None
-
-
-def _has_broker_extra() -> bool:
-    from importlib import metadata
-
-    installed = {_normal(each.name) for each in metadata.distributions()}
-    wanted = [each for each in metadata.requires("agent-reach") or [] if re.search(r"== .broker.", each)]
-    return all(_normal(re.split(r"[^\w.-]", each)[0]) in installed for each in wanted)
-
-
-def _normal(distribution: str) -> str:
-    return re.sub(r"[-_.]+", "-", distribution).lower()

@@ -36,6 +36,14 @@ def print_json(data: Any) -> None:
     typer.echo(as_json_text(data, indent=2))
 
 
+def report(data: Any, as_json: bool, sentence: str) -> None:
+    """What a change did: the broker's answer as JSON, or a sentence."""
+    if as_json:
+        print_json(data)
+    else:
+        say(sentence)
+
+
 def say(message: object) -> None:
     """A line on standard output."""
     typer.echo(plain(message))

@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: help install demo test test-slow chaos bench lint format constraints
+.PHONY: help install demo test test-slow chaos bench lint format constraints settings
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /make \1: /p' Makefile
@@ -41,3 +41,6 @@ format: install ## Fix what ruff can fix
 
 constraints: ## Pin the versions that are now in .venv
 	$(BIN)/python infra/scripts/constraints.py
+
+settings: ## Write docs/settings.md from the code
+	$(BIN)/python -m tests.ops.settings_page

@@ -1,4 +1,4 @@
-# For a Prometheus on docker-compose.yml's `backend` network. Each name resolves to all of its replicas.
+# For a Prometheus on docker-compose.yml's network. Each name resolves to all of its replicas.
 global:
   scrape_interval: 15s
 rule_files:

@@ -1,5 +1,6 @@
 """Install the checkout, with every extra, into a virtual environment: `python3 install.py VENV`.
 
+With `--release` before VENV, it installs a copy, without the development tools.
 This runs before anything is installed, so it uses the standard library only.
 """
 
@@ -32,7 +33,7 @@ def prefer_cpu_torch(python: Path) -> None:
         )
 
 
-def main(venv: Path) -> None:
+def main(venv: Path, release: bool) -> None:
     python = venv / "bin" / "python"
     if not (venv / "bin" / "pip").exists():
         if sys.version_info < OLDEST_PYTHON:
@@ -40,9 +41,10 @@ def main(venv: Path) -> None:
         if not succeeds(sys.executable, "-m", "venv", venv):
             sys.exit(f"Could not create {venv}. On Debian and Ubuntu, install the package python3-venv.")
     prefer_cpu_torch(python)
-    if not succeeds(python, "-m", "pip", "install", "-c", CONSTRAINTS, "-e", ".[broker,dev]"):
+    project = [".[broker]"] if release else ["-e", ".[broker,dev]"]
+    if not succeeds(python, "-m", "pip", "install", "-c", CONSTRAINTS, *project):
         sys.exit("The install failed. Fix what pip reported above, and run this again.")
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]).absolute())
+    main(Path(sys.argv[-1]).absolute(), "--release" in sys.argv)

@@ -91,7 +91,10 @@ class Cluster(Stack):
 
     def management(self, path):
         node = next(name for name in self._nodes if self.status().process(name).ready)
-        url, login = self._nodes[node]["REACH_MANAGEMENT_URL"], (rabbitmq.USER, self._profile.rabbitmq_password)
+        url, login = (
+            self._nodes[node]["REACH_MANAGEMENT_URL"],
+            (rabbitmq.USER, self._profile.rabbitmq_password),
+        )
         return httpx.get(f"{url}/api/{path}", auth=login, timeout=60, trust_env=False).json()
 
     def running_nodes(self):

@@ -16,7 +16,7 @@ def metrics_urls(stack):
 
 
 def get(url):
-    return httpx.get(url, timeout=30, trust_env=False, verify=False)
+    return httpx.get(url, timeout=30, trust_env=False)
 
 
 def scrape(stack, process):
@@ -39,3 +39,14 @@ def reach(home, *arguments, **env):
         text=True,
         timeout=170,
     )
+
+
+async def call_over_http(gateway, credentials, capability, params, **headers):
+    call = {"capability": capability, "params": params}
+    async with httpx.AsyncClient(timeout=60, trust_env=False) as http:
+        response = await http.post(
+            f"{gateway}/gateway",
+            json={"jsonrpc": "2.0", "id": 1, "method": "execute", "params": call},
+            headers={"Authorization": f"Bearer {credentials['token']}", **headers},
+        )
+    return response.json()["result"]

@@ -1,10 +1,8 @@
-import asyncio
 import json
 import re
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-import httpx
 import psutil
 import pytest
 import yaml
@@ -17,7 +15,7 @@ from reach_broker.telemetry.metrics import METRICS
 from reach_broker.telemetry.settings import TelemetrySettings
 from reach_broker.telemetry.spans import MOST_WAITING, SpanExporter
 from reach_contracts import ids
-from tests.ops.support import ROOT, get, measured, metrics_urls, scrape
+from tests.ops.support import ROOT, call_over_http, get, measured, metrics_urls, scrape
 from tests.world import eventually
 
 
@@ -156,21 +154,11 @@ async def test_spans_join_the_hosts_trace_and_hold_no_values(traced, spare_world
 
     credentials = await world.identity(allow=[world.id("*")])
     trace, parent = ids.new_id(), ids.new_id()[:16]
-    answer = await asyncio.to_thread(call_over_http, world, credentials, f"00-{trace}-{parent}-01")
-    assert answer["result"]["trace_id"] == trace
+    gateway, header = world.stack.status().addresses["gateway"], f"00-{trace}-{parent}-01"
+    answer = await call_over_http(gateway, credentials, world.id("inner"), {"text": "a"}, traceparent=header)
+    assert answer["trace_id"] == trace
     [span] = await eventually(lambda: [span for span in receiver.spans if span.trace_id.hex() == trace])
     assert span.parent_span_id.hex() == parent
-
-
-def call_over_http(world, credentials, traceparent):
-    call = {"capability": world.id("inner"), "params": {"text": "a"}}
-    return httpx.post(
-        f"{world.stack.status().addresses['gateway']}/rpc",
-        json={"jsonrpc": "2.0", "id": 1, "method": "reach.execute", "params": call},
-        headers={"Authorization": f"Bearer {credentials['token']}", "traceparent": traceparent},
-        timeout=30,
-        trust_env=False,
-    ).json()
 
 
 @pytest.mark.parametrize(("share", "sent"), [(0, []), (0.5, ["8", "f"]), (1, ["0", "7", "8", "f"])])

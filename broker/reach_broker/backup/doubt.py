@@ -23,10 +23,9 @@ class Doubts:
         """Nothing for a task that may safely run again. A group ends when its members do."""
         if record.state in ("settled", "gathering") or self._is_harmless(record.capability or ""):
             return {}
-        # Its provider may still be running it, and that outcome will be taken. A retry is for the caller
-        # to confirm, which takes an attempt to refer to.
-        unknown = Result.of(Status.OUTCOME_UNKNOWN, WHY)
-        return transitions.settle(record, unknown, "unknown", now, attempt=max(record.attempt, 1))
+        # Only a late result may replace this. A confirmed retry needs an attempt to refer to.
+        doubted = {"in_doubt": True, "attempt": max(record.attempt, 1)}
+        return transitions.settle(record, Result.of(Status.OUTCOME_UNKNOWN, WHY), "unknown", now, **doubted)
 
     def _judge(self, capability_id: str) -> bool:
         """An idempotent task's nested calls, and its fallback, are kept from repeating only by their own

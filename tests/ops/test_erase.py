@@ -1,0 +1,98 @@
+import asyncio
+import json
+import time
+
+import bson
+import pytest
+from pymongo import MongoClient
+
+from agent_reach import CallContext, ReachError, ToolError
+from reach_contracts import routes
+from tests.ops.support import reach
+from tests.world import eventually
+
+PLANTED, KEPT = "zebra-7741-planted", "okapi-5520-kept"
+ADA, BOB = "adä$.*@example.org", "bob@example.org"
+
+
+def collections_with(stack, text):
+    settings = stack.settings()
+    with MongoClient(settings.mongo_url) as client:
+        database = client[settings.mongo_database]
+        return {
+            name
+            for name in database.list_collection_names()
+            if any(text.encode() in bson.encode(document) for document in database[name].find())
+        }
+
+
+def files_with(stack, text):
+    """The servers' own files are theirs to reuse."""
+    files = (path for path in stack.home.rglob("*") if path.is_file())
+    ours = (path for path in files if path.relative_to(stack.home).parts[0] not in ("mongodb", "rabbitmq"))
+    return [path for path in ours if text.encode() in path.read_bytes()]
+
+
+async def erase(world, subject):
+    done = await asyncio.to_thread(reach, world.stack.home, "erase", "--subject", subject, "--yes", "--json")
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+async def test_a_planted_string_is_gone_everywhere_and_nothing_runs_again(world):
+    provider, ran = await world.provider(), []
+
+    @provider.capability(dedupe_on=["order"], audit_safe=["note"])
+    async def refund(order: int, note: str, ctx: CallContext) -> dict:
+        """Refund an order."""
+        ran.append(order)
+        if order == 2:
+            raise ToolError(f"No refund for {note}")
+        if order == 3:
+            raise RuntimeError(note)
+        return {"note": (await ctx.call(world.id("echo"), {"note": note})).unwrap()}
+
+    @provider.capability(idempotent=True)
+    async def echo(note: str) -> str:
+        """Repeat a note."""
+        return note
+
+    await world.serve(provider)
+    agent, target = await world.agent(), world.id("refund")
+    ada, bob = agent.bind(subject=ADA, session_id=f"s-{PLANTED}"), agent.bind(subject=BOB, session_id="b")
+    for person, order, note in ((ada, 1, PLANTED), (bob, 9, KEPT)):
+        await person.discover(f"refund the order of {note}", domain_filter=[world.domain])
+        params = {"order": order, "note": note}
+        assert (await person.call(target, params, idempotency_key=note, context={"about": note})).ok
+    await ada.call(target, {"order": 2, "note": PLANTED})
+    unknown = await ada.call(target, {"order": 3, "note": PLANTED})
+    await ada.gather([(world.id("echo"), {"note": PLANTED}), (target, {"order": PLANTED})])
+    waiting = await ada.submit(target, {"order": 4, "note": PLANTED}, run_at=time.time() + 3_600)
+    agent.connection.link.send(routes.EXECUTE, "", json.dumps({"subject": ADA, "x": PLANTED}).encode())
+    stores = {"ledger", "audit", "turns", "lessons", "dead_letters"}
+    await eventually(lambda: collections_with(world.stack, PLANTED) >= stores)
+    assert await world.audit(params={"note": PLANTED})
+
+    report = await erase(world, ADA)
+
+    for text in (PLANTED, ADA):
+        assert collections_with(world.stack, text) == set()
+        assert files_with(world.stack, text) == []
+    assert await world.operator.control("audit.find", params={"note": PLANTED}) == []
+    records = await world.operator.control("audit.find", capability=target, limit=100)
+    assert {each["subject"] for each in records} == {report["pseudonym"], BOB}
+    assert collections_with(world.stack, KEPT) >= stores - {"dead_letters"}
+
+    assert (await waiting.result()).status == "cancelled"
+    again = await agent.call(target, {"order": 1, "note": PLANTED}, idempotency_key=PLANTED)
+    assert (again.status, again.data, again.replayed) == ("ok", None, True)
+    assert (await agent.call(target, {"order": 1, "note": "under another key"})).status == "conflict"
+    assert (await agent.retry(unknown)).status == "conflict"
+    assert ran == [1, 9, 2, 3]
+
+
+async def test_only_an_operator_erases_and_the_command_asks_first(world):
+    with pytest.raises(ReachError, match="denied"):
+        await (await world.agent()).control("subject.erase", subject=BOB)
+    unasked = await asyncio.to_thread(reach, world.stack.home, "erase", "--subject", BOB)
+    assert unasked.returncode == 1 and "for good?" in unasked.stderr

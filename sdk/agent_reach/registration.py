@@ -15,7 +15,7 @@ BATCH_BYTES = 2 * limits.MIB
 REGISTER_WAIT_MS = 120_000
 
 
-def _batches(specs: Sequence[dict[str, Any]]) -> Iterator[list[dict[str, Any]]]:
+def batches(specs: Sequence[dict[str, Any]]) -> Iterator[list[dict[str, Any]]]:
     batch: list[dict[str, Any]] = []
     size = 0
     for spec in specs:
@@ -40,7 +40,7 @@ async def register_all(
 ) -> Registered:
     """Register any number of specs, in order. With `on_batch`, each batch is awaited in Discover."""
     outcome = Registered()
-    for batch in _batches(specs):
+    for batch in batches(specs):
         request = Register(capabilities=batch, draft=draft, disabled=list(disabled))
         result = await connection.control("register", request, REGISTER_WAIT_MS, on_behalf_of)
         part = Registered.model_validate(result.unwrap())

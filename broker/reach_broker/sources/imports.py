@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 
 from agent_reach import ReachAgent
-from agent_reach.registration import REGISTER_WAIT_MS, _batches, until_discoverable
+from agent_reach.registration import REGISTER_WAIT_MS, batches, until_discoverable
 from reach_broker.importers.catalog import read_catalog
 from reach_broker.importers.documents import DocumentError
 from reach_contracts.control import Registered, Skipped
@@ -26,7 +26,7 @@ async def register_document(
         name = each.name or f"line {each.line}"
         outcome.skipped.append(Skipped(name=name, status=Status.BAD_REQUEST, reason=each.reason))
     done = 0
-    for batch in _batches([tool | {"domain": domain} for tool in catalog.tools]):
+    for batch in batches([tool | {"domain": domain} for tool in catalog.tools]):
         result = await agent.ask("register", {"capabilities": batch}, REGISTER_WAIT_MS)
         part = Registered.model_validate(result.unwrap())
         outcome.registered += part.registered

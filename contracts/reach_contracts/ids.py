@@ -71,7 +71,7 @@ def glob_covers(glob: str, capability_id: str) -> bool:
 
 
 def digest(*parts: str) -> str:
-    joined = "".join(f"{len(part)}:{part}" for part in parts)
+    joined = "".join([f"{len(part)}:{part}" for part in parts])
     return hashlib.sha256(joined.encode(errors="surrogatepass")).hexdigest()[:32]
 
 

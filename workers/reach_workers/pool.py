@@ -68,6 +68,7 @@ class Pool:
         self.newest_view = 0
         """The highest version of the directory that this worker has heard of."""
         self.on_event: dict[str, Callable[[Event], None]] = {"view": self._view_changed, "health": self._hear}
+        self.on_disconnect: list[Callable[[], None]] = []
         self._intakes: list[tuple[str, Callable[[Delivery], None], int]] = []
         self._consumers: list[str] = []
         self._acks: Batcher[bytes, None] = Batcher(self._publish_acks, writers=2)
@@ -95,6 +96,8 @@ class Pool:
     def disconnected(self) -> None:
         # RabbitMQ has taken the messages back, and will deliver them again.
         self.requests.cancel()
+        for forget in self.on_disconnect:
+            forget()
 
     def intake(self, queue: str, handle: Callable[[Delivery], None], prefetch: int) -> None:
         self._intakes.append((queue, handle, prefetch))

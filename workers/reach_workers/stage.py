@@ -34,6 +34,7 @@ from reach_contracts.requests import Call, Request
 from reach_contracts.status import Status
 from reach_contracts.wire import NotJson, TooLarge, decode_frame, encode, problems_of
 from reach_workers.pool import PERSISTENT, Pool
+from reach_workers.turns import Turns
 
 log = get_logger(__name__)
 DEATHS_HEADER = "x-reach-deaths"
@@ -100,6 +101,8 @@ class Stage:
         self._requests = requests
         self._handle = handle
         self._queue = queue or f"reach.{name}"
+        self._turns: Turns[tuple[Incoming, Any]] = Turns(lambda each: pool.requests.spawn(self._serve(*each)))
+        pool.on_disconnect.append(self._turns.clear)
         pool.intake(self._queue, self._take, prefetch)
         pool.intake(topology.suspects_queue(self._queue), self._take, 1)
 
@@ -121,9 +124,12 @@ class Stage:
         pool.bytes_taken[self._queue] += len(delivery.body)
         frame = Countdown(delivery, len(envelopes))
         size = len(delivery.body) // max(len(envelopes), 1)
-        serve = self._put_back if delivery.redelivered else self._serve
-        for envelope in envelopes:
-            pool.requests.spawn(serve(Incoming(sender, reply_to, deaths, size, frame), envelope))
+        arrived = [(Incoming(sender, reply_to, deaths, size, frame), envelope) for envelope in envelopes]
+        if delivery.redelivered:
+            for each in arrived:
+                pool.requests.spawn(self._put_back(*each))
+        else:
+            self._turns.add(sender, arrived)
 
     async def _put_back(self, incoming: Incoming, envelope: Any) -> None:
         deaths = incoming.deaths + 1
@@ -218,8 +224,10 @@ class Stage:
         """Stamp a result with its trace and time, and make its audit record if it needs one."""
         now = ids.now_ms()
         origin: Origin | None = getattr(incoming, "origin", None)
-        result.trace_id = result.trace_id or (origin.trace_id if origin else None)
-        result.elapsed_ms = result.elapsed_ms or now - incoming.received_at
+        if origin and not result.trace_id:
+            result.trace_id = origin.trace_id
+        if not result.elapsed_ms:
+            result.elapsed_ms = now - incoming.received_at
         if not (result.error is not None if incoming.audited is None else incoming.audited):
             return None
         event = self._pool.auditor.event(

@@ -1,6 +1,7 @@
 """Building audit records. No message of any error goes into one, since messages can quote values."""
 
 import hashlib
+import itertools
 import os
 from typing import Any, Literal
 
@@ -22,11 +23,12 @@ DIGESTED_FIELDS = 200
 REMEMBERED_BYTES = 64 * 1024
 _TYPES = {str: "string", int: "integer", float: "number", bool: "boolean", dict: "object", list: "array"}
 _HIGH = (Status.DENIED, Status.UNAUTHENTICATED, Status.OUTCOME_UNKNOWN)
+_SERIALS = map("{:016x}".format, itertools.count(int.from_bytes(os.urandom(7))))
 
 
 def audit_id(at: int, unique: str | None = None) -> str:
     """Ids sort by time, so one index serves both."""
-    return f"{at:012x}{os.urandom(8).hex() if unique is None else unique}"
+    return f"{at:012x}{next(_SERIALS) if unique is None else unique}"
 
 
 class Auditor:

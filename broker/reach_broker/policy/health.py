@@ -1,6 +1,7 @@
 """How each capability has been doing. Pools tell each other what they see, so their books agree."""
 
 from collections import defaultdict, deque
+from functools import cached_property
 from statistics import median
 
 from reach_broker.policy.breaker import WINDOW, Breaker
@@ -26,18 +27,15 @@ class Health:
         self.breaker.record(healthy, now)
         if run_ms is not None:
             self._run_times.append(run_ms)
+            self.__dict__.pop("usual_ms", None)
 
-    @property
+    @cached_property
     def usual_ms(self) -> float | None:
         return median(self._run_times) if self._run_times else None
 
     @property
-    def is_measured(self) -> bool:
-        return len(self._run_times) >= ENOUGH_CALLS
-
-    @property
     def is_quick(self) -> bool:
-        return self.is_measured and median(self._run_times) < QUICK_MS
+        return len(self._run_times) >= ENOUGH_CALLS and (self.usual_ms or 0) < QUICK_MS
 
     def patience_ms(self, hint_ms: int | None) -> float | None:
         """How long an attempt runs alone before another joins it. Of ten calls, P95 is the slowest."""

@@ -63,9 +63,10 @@ class FastCall:
                 for inbox in pool.view.inboxes.get(self._capability.id, {}).values():
                     pool.send(inbox, Stop(id=self._mailbox.work_id))
         result = verdict.result
-        result.capability_id, result.provider = self._capability.id, self._capability.owner
-        result.retry_count = self._attempts - 1
-        if result.retry_count:
+        if result.capability_id is None:
+            result.capability_id, result.provider = self._capability.id, self._capability.owner
+        if self._attempts > 1:
+            result.retry_count = self._attempts - 1
             self._note_attempts(Status.CANCELLED if result.ok else result.status)
         if result.error and self._mailbox.chunks and result.error.next_action is NextAction.RETRY_LATER:
             result.error.next_action = NextAction.GIVE_UP
@@ -75,7 +76,9 @@ class FastCall:
 
     def _note_attempts(self, unfinished: Status) -> None:
         incoming, now = self._incoming, ids.now_ms()
-        attempts = sorted(self._ended + [(sent_at, now, unfinished.value) for sent_at in self._running.values()])
+        attempts = sorted(
+            self._ended + [(sent_at, now, unfinished.value) for sent_at in self._running.values()]
+        )
         timeline = [(start - incoming.received_at, end - start, status) for start, end, status in attempts]
         incoming.notes = {**incoming.notes, "attempts": timeline}
 

@@ -146,9 +146,10 @@ class ExecutionPool(LedgerPool):
         ):
             return await self._execute(incoming, request, other, key, capability.id)
         result = verdict.result
-        result.fallback_for = failed
-        result.elapsed_ms = ids.now_ms() - incoming.received_at
-        result.slow = result.ok and result.elapsed_ms > capability.spec.timeout.warn_threshold_ms
+        if failed:
+            result.fallback_for = failed
+        if result.ok and ids.now_ms() - incoming.received_at > capability.spec.timeout.warn_threshold_ms:
+            result.slow = True
         if capability.state == "deprecated":
             result.warnings = [*(result.warnings or ()), f"{capability.id} is deprecated."]
         return result

@@ -39,20 +39,23 @@ class Task:
         """Wait for the task to end. Giving up after `timeout_ms` leaves it running."""
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(None if timeout_ms is None else max(timeout_ms, LEAST_WAIT_MS) / 1000):
-                return await self._wait()
+                if result := await self._wait():
+                    return result
         message = "The task has not ended yet, or the broker cannot be reached."
         return Result.of(Status.TIMEOUT, message, next_action=NextAction.WAIT, task_id=self.id)
 
-    async def _wait(self) -> Result:
+    async def _wait(self) -> Result | None:
         """Waits out an outage, whose `retry_later` would read as the task's own and invite a second run."""
         # With one id throughout, the ledger lists one waiter however often it is asked.
         request = {"id": ids.new_id(), "method": "task.wait", "params": {"task_id": self.id}}
-        while True:
+        connection = self._agent.connection
+        while not connection._closed:
             result = await self._agent._send(routes.CONTROL, Control, request, REMIND_MS)
             if result.task_id or not result.error or result.error.next_action is not NextAction.RETRY_LATER:
                 return result
             if result.status is not Status.TIMEOUT:
                 await asyncio.sleep(OUTAGE_PAUSE_SECONDS)
+        return None
 
     async def cancel(self) -> TaskInfo:
         """A queued task then never starts, and a running async function is stopped."""

@@ -2,20 +2,21 @@
 
 import argparse
 import asyncio
+import logging
 import shutil
 import sys
 import tempfile
 from functools import partial
 from pathlib import Path
 
-from tests.chaos.local import all_faults, chaos_on, chaos_stack
+from tests.chaos.local import all_faults, chaos_on, chaos_stack, pile_ups
 
 POOLS = {"control": 2, "ack": 2, "execution": 2, "validation": 1, "discovery": 1}
 
 
 async def run(stack, folder, options):
     async with chaos_on(stack, folder, options.seed) as chaos:
-        faults = all_faults(stack, chaos)
+        faults = all_faults(stack, chaos) | pile_ups(stack, chaos)
         return await chaos.run(options.calls, faults, rounds=options.rounds, say=partial(print, flush=True))
 
 
@@ -29,6 +30,7 @@ def main():
         parser.error("--calls and --rounds are at least 1")
     folder = Path(tempfile.mkdtemp(prefix="reach-chaos-"))
     print(f"Seed {options.seed}. Logs and data are in {folder}, which is kept if the run fails.")
+    logging.basicConfig(filename=folder / "callers.log")
     with chaos_stack(folder / "home", POOLS) as stack:
         report = asyncio.run(run(stack, folder, options))
     print(report)

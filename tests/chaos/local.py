@@ -35,6 +35,20 @@ def all_faults(stack, chaos):
     }
 
 
+def pile_ups(stack, chaos):
+    """Several faults at once."""
+    names = [each.name for each in stack.status().processes]
+    pools = [name for name in names if name not in ("epmd", "rabbitmq", "mongodb")]
+
+    async def strike(*victims):
+        await asyncio.gather(*(kill(stack, name) for name in victims), chaos.fleet.kill())
+
+    return {
+        "kill a provider and every pool": partial(strike, *pools),
+        "kill a provider and both servers": partial(strike, "rabbitmq", "mongodb"),
+    }
+
+
 async def kill(stack, name):
     """Returns when the supervisor has brought it back."""
 

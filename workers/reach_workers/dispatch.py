@@ -51,9 +51,12 @@ class LedgerPool(Pool):
     def tell_ack_pool(self, task_id: str) -> None:
         self.link.send("", topology.LEDGER_QUEUE, to_json({"type": "review", "id": task_id}))
 
+    def is_served(self, capability_id: str) -> bool:
+        return capability_id in self.view.inboxes and not self.view.is_paused(capability_id)
+
     def _dispatch(self, record: Record) -> None:
         capability = self.view.capabilities.get(record.capability or "")
-        if capability is None or capability.id not in self.view.inboxes or self.view.is_paused(capability.id):
+        if capability is None or not self.is_served(capability.id):
             return
         if record.awaited:
             offer = Offer(

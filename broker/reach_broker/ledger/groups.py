@@ -23,9 +23,9 @@ def conclusion(group: Record, settled: dict[str, str], now: int) -> Status | Non
         return Status.OK
     if group.cancel_requested:
         return Status.CANCELLED
-    if unfinished == 0 or succeeded + unfinished < (group.until or 0):
-        return Status.TOOL_ERROR
-    return Status.TIMEOUT if now >= group.deadline else None
+    if now >= group.deadline and (unfinished or Status.TIMEOUT in settled.values()):
+        return Status.TIMEOUT
+    return Status.TOOL_ERROR if unfinished == 0 or succeeded + unfinished < (group.until or 0) else None
 
 
 def combined(group: Record, status: Status, results: dict[str, Result]) -> Result:

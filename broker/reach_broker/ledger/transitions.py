@@ -29,6 +29,7 @@ MOVES: dict[TaskState, set[TaskState]] = {
     "settled": {"settled", "queued", "awaiting_approval"},
 }
 OFFER_AGAIN_MS = 3_000
+MOST_OFFER_STEPS = 10
 MOST_WAITERS = 1_000
 KEY_TAKEN = "This idempotency key was used for another call: other parameters, capability or user."
 _WHAT_RUNS = ("fingerprint", "capability", "params", "context")
@@ -233,10 +234,16 @@ def _end_unstarted(record: Record, result: Result, now: int, **changes: Any) -> 
     )
 
 
-def offer_again(record: Record, now: int) -> Changes:
-    """An awaited call's offer may have been lost, or may be stuck behind a busy replica."""
-    is_due = record.state == "queued" and record.awaited and record.ready_at <= now
-    return {"ready_at": now + OFFER_AGAIN_MS // 2} if is_due else {}
+def offer_again(record: Record, now: int, is_served: bool) -> Changes:
+    """An awaited call's offer may have been lost, or may be stuck behind a busy replica.
+
+    Offers grow rarer, or a saturated provider's queue would fill with copies.
+    """
+    if not (record.state == "queued" and record.awaited and record.ready_at <= now):
+        return {}
+    # In whole steps, so that calls which came together share an update.
+    steps = (now - record.due_at) // OFFER_AGAIN_MS if is_served else 1
+    return {"ready_at": now + min(max(steps, 1), MOST_OFFER_STEPS) * OFFER_AGAIN_MS // 2}
 
 
 def refuse(record: Record, result: Result, now: int) -> Changes:
@@ -288,7 +295,9 @@ def confirm_retry(record: Record, retry_count: int, now: int) -> Changes:
 def replay(record: Record, now: int) -> Changes:
     if not record.dead_letter:
         raise Refusal(Status.CONFLICT, "Only a dead letter can be replayed, and this task is not one.")
-    return _run_again(record, now, deaths=0)
+    again = _run_again(record, now, deaths=0)
+    was_never_approved = record.held and not record.approved_by
+    return again | _move(record, "awaiting_approval") if was_never_approved else again
 
 
 def _run_again(record: Record, now: int, **changes: Any) -> Changes:

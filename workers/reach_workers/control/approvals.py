@@ -22,13 +22,13 @@ class Approvals(TaskService):
         shown, room = [], limits.RESULT_BYTES
         for brief in await self.pool.ledger.find(query, sort=NEWEST_FIRST, limit=params.limit):
             if room > 0 and (record := await self.pool.ledger.read(brief.id)):
-                room -= len((record.params or "").encode())
+                room -= len(((record.params or "") + (record.context or "")).encode())
                 shown.append(self._with_params(record))
         return shown
 
     def _with_params(self, record: Record) -> TaskInfo:
         info = record.info()
-        info.params = record.read_params()
+        info.params, info.context = record.read_params(), record.read_context()
         return info
 
     @method("approval.decide", audited=True)

@@ -120,14 +120,15 @@ class Sweeper(Service):
             return transitions.lose_lease(record, heard_until, now, retry_in) or transitions.expire(
                 record, now
             )
-        return transitions.expire(record, now) or transitions.offer_again(record, now)
+        is_served = self.pool.is_served(record.capability or "")
+        return transitions.expire(record, now) or transitions.offer_again(record, now, is_served)
 
     async def _sweep_queued(self) -> None:
         pool, now = self.pool, ids.now_ms()
         for capability_id, ready_at in (await pool.ledger.queued_capabilities()).items():
             if capability_id not in self.view.inboxes:
                 await self._rehome(capability_id)
-            elif ready_at <= now and not self.view.is_paused(capability_id):
+            elif ready_at <= now and pool.is_served(capability_id):
                 pool.nudge(capability_id)
 
     async def _rehome(self, capability_id: str) -> None:

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterator
 
 import uvicorn
+from fastapi import FastAPI
 from starlette.types import ASGIApp
 
 from agent_reach import ReachAgent
@@ -16,12 +17,16 @@ from agent_reach.logs import get_logger
 from reach_broker import credentials
 from reach_broker.logging_setup import log_as_json
 from reach_broker.management import Management
+from reach_gateway.apps import CallsApp, OperatorApp
+from reach_gateway.door import Door
 from reach_gateway.settings import GatewaySettings
 from reach_workers.launch import load_settings
 from reach_workers.pool import Pool
 
 log = get_logger(__name__)
 DRAIN_SECONDS = 25
+# A revocation holds within a second, even if its event was lost.
+REVOCATION_SECONDS = 0.5
 
 
 class Listener(uvicorn.Server):
@@ -63,15 +68,18 @@ class Gateway(Pool):
         super().__init__(settings)
         password = credentials.built_in_password(settings, "gateway")
         self.agent = ReachAgent(Management(settings).url_for("gateway", password))
+        self._door = Door(self, self.agent, settings)
+        # Made before the directory is loaded, since it indexes what it sees arrive.
+        self._calls_app = CallsApp(self._door)
         self._calls = _bind(settings.gateway_host, settings.gateway_port, "REACH_GATEWAY_PORT")
         self._operators = _bind(settings.operator_host, settings.operator_port, "REACH_OPERATOR_PORT")
 
     async def started(self) -> None:
-        from fastapi import FastAPI
-
         await self._connect_agent()
-        self.requests.spawn(self._listen(FastAPI(), self._calls))
-        self.requests.spawn(self._listen(FastAPI(), self._operators))
+        operator_app = OperatorApp(self._door, FastAPI())
+        self.requests.spawn(self._listen(self._calls_app, self._calls))
+        self.requests.spawn(self._listen(operator_app, self._operators))
+        self.background.every(REVOCATION_SECONDS, self._poll)
 
     async def _connect_agent(self) -> None:
         """The control pool makes the gateway's RabbitMQ user, and may not have started yet."""

@@ -1,6 +1,7 @@
 """Settings of the gateway, beside those that every broker process has."""
 
 from pydantic import Field
+from yarl import URL
 
 from reach_broker.settings import Settings
 from reach_contracts import limits
@@ -25,3 +26,8 @@ class GatewaySettings(Settings):
     """Requests that one identity may have open in one gateway. Each member of a batch counts."""
     mcp_wait_ms: int = Field(25_000, ge=100, le=limits.FAST_LANE_TIMEOUT_MS)
     """How long an MCP client waits for a call before it gets a task handle."""
+
+    @property
+    def operator_address(self) -> str:
+        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.operator_host, self.operator_host)
+        return self.operator_url or str(URL.build(scheme="http", host=host, port=self.operator_port))

@@ -61,7 +61,7 @@ class CallsApp(App):
         super().__init__(door, "Agent-Reach gateway", openapi.call_paths)
         self.body_limit, self.refusal = door.settings.gateway_body_bytes, _as_rpc_error
         self.routes = {"gateway": RpcEndpoint(door.pool).serve, "mcp": McpEndpoint().serve}
-        self.routes |= dict.fromkeys(("register", "capabilities"), self._point_to_registration)
+        self.routes["register"] = self._point_to_registration
 
     def check(self, caller: Caller) -> None:
         if caller.identity.role == "operator":
@@ -74,18 +74,14 @@ class CallsApp(App):
     async def _point_to_registration(self, visit: Visit) -> None:
         url = self.door.settings.operator_address
         result = await visit.failed(Refusal(Status.NOT_FOUND, f"Registration is on another listener: {url}."))
-        await visit.exchange.respond(result.status_code, protocol.envelope(result) | {"operator_url": url})
+        await visit.exchange.respond(result.status_code, protocol.envelope(result) | {"registration_url": url})
 
 
 class OperatorApp(App):
     def __init__(self, door: Door, dashboard: ASGIApp) -> None:
         super().__init__(door, "Agent-Reach registration and operators", openapi.operator_paths)
         self.body_limit, self.refusal = DOCUMENT_BYTES, protocol.envelope
-        self.routes = {
-            "register": operators.register,
-            "capabilities": operators.register_capability,
-            "control": operators.control,
-        }
+        self.routes = {"register": operators.register, "control": operators.control}
         self.rest.mount("/", dashboard)
 
     def check(self, caller: Caller) -> None:

@@ -11,7 +11,7 @@ from reach_gateway.settings import GatewaySettings
 
 class Hosts:
     def __init__(self, settings: GatewaySettings) -> None:
-        public = [urlsplit(url.lower()) for url in (settings.gateway_url, settings.operator_url) if url]
+        public = [urlsplit(url.lower()) for url in (settings.gateway_url, settings.dashboard_url) if url]
         listed = (_name_in(host.strip()) for host in settings.gateway_allowed_hosts.split(","))
         self._names = {"localhost", *listed, *(url.hostname for url in public)} - {None}
         self._origins = {f"{url.scheme}://{url.netloc}" for url in public}

@@ -23,10 +23,6 @@ class _Toolbox(ResendingToolbox):
         self._visit = visit = line.visit
         super().__init__(visit.agent(bound), visit.door.settings.mcp_wait_ms, line.departure)
 
-    @property
-    def _caller(self) -> str:
-        return self._visit.name
-
     async def _pace(self, capability: str) -> Pace:
         """From the view, which saves the hot path a round trip."""
         pool, wanted = self._visit.door.pool, ids.parse_target(capability)

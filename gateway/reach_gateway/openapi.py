@@ -75,7 +75,7 @@ def operator_paths() -> Json:
         "/register": _post(
             "register", "Register an agent.yaml or a catalog", text, registered, domain, "application/yaml"
         ),
-        "/capabilities": _post("register_capability", "Register one capability", _OBJECT, registered, domain),
+        "/register/capability": _post("register_capability", "Register one capability", _OBJECT, registered, domain),
         "/control/{method}": _post("control", "Call a control method", _OBJECT, _ref(Result), method),
     }
 

@@ -21,10 +21,13 @@ _OF_THE_AGENT = ("version", "endpoint", "auth")
 
 
 async def register(visit: Visit) -> None:
-    await _register(visit, visit.body, _domain_in(visit))
+    if visit.exchange.scope["path"] == "/register/capability":
+        await _register_capability(visit)
+    else:
+        await _register(visit, visit.body, _domain_in(visit))
 
 
-async def register_capability(visit: Visit) -> None:
+async def _register_capability(visit: Visit) -> None:
     fields = await asyncio.to_thread(_object_in, visit.body)
     domain = fields.pop("domain", None) or _domain_in(visit)
     try:

@@ -11,16 +11,14 @@ from fastapi import FastAPI
 from starlette.types import ASGIApp
 
 from agent_reach import ReachAgent
-from agent_reach.background import run_loop
 from agent_reach.link.amqp import LinkDown
 from agent_reach.logs import get_logger
 from reach_broker import credentials
-from reach_broker.logging_setup import log_as_json
 from reach_broker.management import Management
 from reach_gateway.apps import CallsApp, OperatorApp
 from reach_gateway.door import Door
 from reach_gateway.settings import GatewaySettings
-from reach_workers.launch import load_settings
+from reach_workers.launch import load_settings, run_worker
 from reach_workers.pool import Pool
 
 log = get_logger(__name__)
@@ -107,12 +105,4 @@ class Gateway(Pool):
 
 
 def run_gateway() -> None:
-    load_settings()
-    settings = GatewaySettings.load()
-    assert isinstance(settings, GatewaySettings)
-    log_as_json("gateway", settings.log_level)
-
-    async def main() -> None:
-        await Gateway(settings).run()
-
-    run_loop(main())
+    run_worker(Gateway, load_settings(GatewaySettings))

@@ -16,7 +16,7 @@ class GatewaySettings(Settings):
     """The address that the operator listener binds."""
     operator_port: int = Field(8081, ge=1, le=65_535)
     """The port of the operator listener: registration and the dashboard."""
-    operator_url: str | None = None
+    dashboard_url: str | None = None
     """Where people reach the operator listener, if a proxy or a port mapping stands before it."""
     gateway_allowed_hosts: str = ""
     """More host names, comma-separated, by which the listeners are reached."""
@@ -30,4 +30,4 @@ class GatewaySettings(Settings):
     @property
     def operator_address(self) -> str:
         host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.operator_host, self.operator_host)
-        return self.operator_url or str(URL.build(scheme="http", host=host, port=self.operator_port))
+        return self.dashboard_url or str(URL.build(scheme="http", host=host, port=self.operator_port))

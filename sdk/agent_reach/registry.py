@@ -31,12 +31,12 @@ class RegistryClient(HttpSession):
         if (file is None) == (not capability):
             raise TypeError("Give either a file, or one capability's name, domain and parameters.")
         if file is None:
-            path, body = "/capabilities", measure(capability, "The capability", limits.ENVELOPE_BYTES)
+            path, body = "/register/capability", measure(capability, "The capability", limits.ENVELOPE_BYTES)
         else:
             path, body = "/register", Path(file).read_bytes()
         query = {"domain": domain} if domain else {}
         answer = self._post(path, body, REGISTER_SECONDS, **query)
-        if elsewhere := answer.get("operator_url"):
+        if elsewhere := answer.get("registration_url"):
             self.url = elsewhere
             answer = self._post(path, body, REGISTER_SECONDS, **query)
         if "error" in answer:

@@ -195,7 +195,7 @@ class Toolbox:
 
     @property
     def _caller(self) -> str:
-        return self.agent.connection.identity
+        return self.agent._bound.get("on_behalf_of") or self.agent.connection.identity
 
     async def _call(self, asked: Call, on_progress: OnProgress | None) -> Result:
         key = asked.idempotency_key

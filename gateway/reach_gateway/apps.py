@@ -74,7 +74,9 @@ class CallsApp(App):
     async def _point_to_registration(self, visit: Visit) -> None:
         url = self.door.settings.operator_address
         result = await visit.failed(Refusal(Status.NOT_FOUND, f"Registration is on another listener: {url}."))
-        await visit.exchange.respond(result.status_code, protocol.envelope(result) | {"registration_url": url})
+        await visit.exchange.respond(
+            result.status_code, protocol.envelope(result) | {"registration_url": url}
+        )
 
 
 class OperatorApp(App):

@@ -7,6 +7,7 @@ import jwt
 
 from reach_broker import credentials, tokens
 from reach_broker.directory.view import Kind
+from reach_broker.oidc import Oidc
 from reach_contracts import ids
 from reach_contracts.answers import Refusal
 from reach_contracts.identity import Identity
@@ -26,6 +27,7 @@ class Caller(NamedTuple):
 class Callers:
     def __init__(self, pool: Pool) -> None:
         self._pool = pool
+        self._oidc = Oidc(pool.settings)
         self._by_hash: dict[str, Identity] = {}
         self._by_subject: dict[str, list[Identity]] = {}
         self._stale = True
@@ -48,7 +50,7 @@ class Callers:
                 lambda: self._pool.view.identities.get(chain["aud"]), "The chain token's identity is gone."
             )
             return Caller(holder, token, chain["scope"])
-        subject = (await self._pool.oidc.verify(token))["sub"]
+        subject = (await self._oidc.verify(token))["sub"]
         missing = "The OIDC token is valid, but its subject is not among any identity's `oidc_subjects`."
         return Caller(await self._find(lambda: self._bound_to(subject), missing))
 

@@ -20,7 +20,11 @@ from reach_workers.pool import Pool
 log = get_logger(__name__)
 # A large body counts as several requests, which bounds the memory that one identity can hold.
 BYTES_PER_REQUEST = 256 * limits.KIB
-SCOPE_HEADERS = {"reach-session-id": "session_id", "reach-user-token": "user_token", "reach-subject": "subject"}
+SCOPE_HEADERS = {
+    "reach-session-id": "session_id",
+    "reach-user-token": "user_token",
+    "reach-subject": "subject",
+}
 
 
 class Visit:
@@ -38,7 +42,9 @@ class Visit:
     def agent(self, given: dict[str, Any] | None = None) -> ReachAgent:
         """Acts for the caller. What the message gives overrides what the headers say."""
         headers = self.exchange.headers
-        bound: dict[str, Any] = {field: headers[name] for name, field in SCOPE_HEADERS.items() if name in headers}
+        bound: dict[str, Any] = {
+            field: headers[name] for name, field in SCOPE_HEADERS.items() if name in headers
+        }
         if "traceparent" in headers and not (given and "trace_id" in given):
             bound |= protocol.trace_of(headers["traceparent"])
         return self.door.agent.bind(

@@ -50,7 +50,11 @@ class _ChainToolbox(_Toolbox):
             key = await self._key_for(asked)
         timeout_ms = default_timeout_ms(self._visit.door.pool, asked.capability)
         return await self.agent.call(
-            asked.capability, asked.params, on_progress=on_progress, idempotency_key=key, timeout_ms=timeout_ms
+            asked.capability,
+            asked.params,
+            on_progress=on_progress,
+            idempotency_key=key,
+            timeout_ms=timeout_ms,
         )
 
     async def _follow(self, task_id: str) -> Result:
@@ -116,7 +120,9 @@ class McpEndpoint:
         try:
             asked = protocol.read_request(message)
             if asked.is_notification:
-                if session and (line := self._awaited.get((visit.name, session, messages.cancelled_by(asked)))):
+                if session and (
+                    line := self._awaited.get((visit.name, session, messages.cancelled_by(asked)))
+                ):
                     line.departure().cancel()
                 return 202, None
             stateless = messages.is_stateless(asked, headers)

@@ -36,7 +36,9 @@ _IN_CONTEXT = ("session_id", "history_window", "subject", "user_token", "idempot
 def read_params(visit: Visit, asked: Asked, place: int | None) -> StrictModel:
     kind = protocol.METHODS.get(asked.method)
     if kind is None:
-        raise RpcFault(protocol.METHOD_NOT_FOUND, f"No such method. There are: {', '.join(protocol.METHODS)}.")
+        raise RpcFault(
+            protocol.METHOD_NOT_FOUND, f"No such method. There are: {', '.join(protocol.METHODS)}."
+        )
     if visit.caller.chain_token and not issubclass(kind, Scoped):
         raise Refusal(Status.DENIED, "A chain token is good only for calls on its chain.")
     given = asked.params

@@ -75,7 +75,9 @@ def operator_paths() -> Json:
         "/register": _post(
             "register", "Register an agent.yaml or a catalog", text, registered, domain, "application/yaml"
         ),
-        "/register/capability": _post("register_capability", "Register one capability", _OBJECT, registered, domain),
+        "/register/capability": _post(
+            "register_capability", "Register one capability", _OBJECT, registered, domain
+        ),
         "/control/{method}": _post("control", "Call a control method", _OBJECT, _ref(Result), method),
     }
 
@@ -100,7 +102,9 @@ def _parameter(name: str, place: str) -> Json:
 
 
 def _or_batch(one: Json) -> Json:
-    return {"oneOf": [one, {"type": "array", "items": one, "minItems": 1, "maxItems": protocol.BATCH_REQUESTS}]}
+    return {
+        "oneOf": [one, {"type": "array", "items": one, "minItems": 1, "maxItems": protocol.BATCH_REQUESTS}]
+    }
 
 
 def _ref(model: type[BaseModel]) -> Json:

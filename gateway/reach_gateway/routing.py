@@ -87,7 +87,9 @@ class Router:
         name, pinned, version = wanted.partition("@")
         found = self._visible(caller, self._by_name.get(ids.stable_name(name), ()))
         if len(found) > 1:
-            raise Refusal(Status.BAD_REQUEST, f"Several capabilities have that name. Use one id: {_list(found)}.")
+            raise Refusal(
+                Status.BAD_REQUEST, f"Several capabilities have that name. Use one id: {_list(found)}."
+            )
         if not found:
             status = Status.NOT_FOUND if access.grants_for(caller.identity, f"{name}/*") else Status.DENIED
             message = f"'{caller.identity.name}' may call no agent or tool named {wanted}. Try `discover`."
@@ -146,7 +148,9 @@ def _chosen(agent: str, offered: list[Capability], payload: Payload) -> list[str
     if len(offered) <= MOST_TOOLS:
         known = {name for each in offered for name in each.input.property_names}
         shares = {each: _share(payload, each.input.property_names, known) for each in offered}
-        fitting = [each for each in offered if not each.input.problems(each.input.with_defaults(shares[each]))]
+        fitting = [
+            each for each in offered if not each.input.problems(each.input.with_defaults(shares[each]))
+        ]
         harmless = all(each.spec.idempotent for each in fitting)
         # A tool that needs nothing fits any payload, also one that was meant for another and is wrong.
         all_used = known.intersection(payload) <= {name for each in fitting for name in shares[each]}

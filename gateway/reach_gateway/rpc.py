@@ -62,7 +62,9 @@ async def _while_heard(visit: Visit, work: Awaitable[Result]) -> Result | None:
         while not (running.done() or exchange.departure().done()):
             await exchange.keep_alive()
             await asyncio.wait(
-                [running, exchange.departure()], timeout=KEEP_ALIVE_SECONDS, return_when=asyncio.FIRST_COMPLETED
+                [running, exchange.departure()],
+                timeout=KEEP_ALIVE_SECONDS,
+                return_when=asyncio.FIRST_COMPLETED,
             )
         return running.result() if running.done() else None
     finally:

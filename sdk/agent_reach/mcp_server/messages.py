@@ -140,11 +140,13 @@ async def _call_tool(asked: Asked, line: Line, key: str | None) -> dict[str, Any
 
 def _reporter(token: object, notify: Callable[[Message], None]) -> OnProgress:
     """MCP's progress must rise with every notification, while a tool's fraction may stall or be absent."""
-    last = 0.0
+    last, told = 0.0, None
 
     def report(progress: Progress) -> None:
-        nonlocal last
-        last = max(progress.fraction or 0, last + 1e-6)
+        nonlocal last, told
+        if progress == told:
+            return
+        last, told = max(progress.fraction or 0, last + 1e-6), progress
         params = {"progressToken": token, "progress": last}
         if progress.fraction is not None:
             params["total"] = max(1, last)

@@ -1,127 +1,107 @@
-"""Ranking quality of the search engine beside the stock recipes: `python -m benchmarks.ranking`."""
+"""Discover and Propose on a running stack, beside the stock recipes: `python -m benchmarks.ranking`."""
 
 import argparse
-import random
+import asyncio
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
-from pathlib import Path
-from tempfile import TemporaryDirectory
+from collections.abc import Sequence
+from itertools import count
 
-from benchmarks.ranking_data import (
-    SETS,
-    Case,
-    Ranker,
-    Tool,
-    documents,
-    evaluate,
-    identifiers_only,
-    load_cases,
-    load_tools,
-)
+from agent_reach import ReachAgent, Status
+from benchmarks.ranking_data import Tool, catalogs, evaluate, heading, load_cases, load_rows, row
+from benchmarks.ranking_stack import identity, operator_url, register
 from benchmarks.ranking_stock import stock_rankers
-from reach_broker.search.engine import Lesson, SearchEngine, SearchSettings
-from reach_broker.settings import default_cache
+from reach_broker.memory.evaluation import Case, Quality, measure
+
+LEARNED = "metatool, after learning from history"
+TARGETS = {
+    "metatool": (0.58, 0.81),
+    LEARNED: (0.75, 0.92),
+    "bfcl_live": (0.74, 0.93),
+    "acebench_zh": (0.94, 0.99),
+    "sealtools": (0.95, 0.99),
+}
+STOCK = ("BM25", "MiniLM", "fusion")
+_AT_ONCE = 32
 
 
-@contextmanager
-def indexed(folder: Path, tools: Sequence[Tool]) -> Iterator[SearchEngine]:
-    with closing(SearchEngine(folder, default_cache(), SearchSettings())) as engine:
-        engine.sync(documents(tools))
-        yield engine
+async def discovered(agent: ReachAgent, cases: Sequence[Case]) -> Quality:
+    return await measure(cases, 5, agent.discover)
 
 
-def engine_ranker(engine: SearchEngine, learner: str | None = None) -> Ranker:
-    return lambda query: [hit.id for hit in engine.search(query, None, 5, learner).hits]
+def report(label: str, stock: Sequence[object], ours: Quality) -> None:
+    target = ""
+    if label in TARGETS:
+        top_1, recall = TARGETS[label]
+        is_met = ours.top_1 >= top_1 and ours.recall >= recall
+        target = f"{top_1} / {recall}, {'met' if is_met else 'missed'}"
+    row(label, *stock, ours, target)
 
 
-def row(*cells: object) -> None:
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
+async def teach(agent: ReachAgent, history: Sequence[Case], ids: dict[str, str]) -> None:
+    for start in range(0, len(history), _AT_ONCE):
+        cases = history[start : start + _AT_ONCE]
+        await asyncio.gather(*(agent.feedback(case.query, ids[case.gold[0]]) for case in cases))
 
 
-def heading(*cells: str) -> None:
-    print()
-    row(*cells)
-    print("|---" * len(cells) + "|")
+async def print_half_learned(agent: ReachAgent, ids: dict[str, str]) -> None:
+    """Whether tools that have history bury those that have none."""
+    half, cases = set(list(ids)[::2]), load_cases("metatool")
+    sides = {
+        "those with it": [case for case in cases if case.gold[0] in half],
+        "those without": [case for case in cases if case.gold[0] not in half],
+    }
+    before = [await discovered(agent, side) for side in sides.values()]
+    await teach(agent, [case for case in load_cases("metatool", "history") if case.gold[0] in half], ids)
+    heading("metatool, history for half the tools", "before", "after")
+    for (label, side), untaught in zip(sides.items(), before, strict=True):
+        row(label, untaught, await discovered(agent, side))
 
 
-def print_quality(folder: Path, stock: bool) -> None:
-    catalogs = {name: (load_tools(name), {name: load_cases(name)}) for name in SETS}
-    catalogs["metatool"][1]["metatool, two intents"] = load_cases("metatool", "queries_multi")
-    catalogs["names"] = (
-        [identifiers_only(tool) for tool in load_tools("acebench_zh")],
-        {"acebench_zh, English names only": load_cases("acebench_zh")},
-    )
-    heading("top-1 / recall@5", *(("BM25", "MiniLM", "fusion") if stock else ()), "engine")
-    for tools, case_sets in catalogs.values():
-        with indexed(folder, tools) as engine:
-            rankers = [*(stock_rankers(tools).values() if stock else ()), engine_ranker(engine)]
-            for label, cases in case_sets.items():
-                row(label, *(evaluate(ranker, cases) for ranker in rankers))
+async def print_repairs(agent: ReachAgent, ids: dict[str, str]) -> None:
+    counts: Counter[tuple[bool, str]] = Counter()
+    for case in (each for each in load_rows("sealtools") if "args" in each):
+        capability, valid = ids[case["gold"][0]], case["args_valid"]
+        proposal = await agent.propose(capability, case["args"])
+        counts[valid, "all"] += 1
+        counts[valid, "rejected"] += proposal.status is Status.INVALID_PARAMS
+        if proposal.suggested_params is not None:
+            again = await agent.propose(capability, proposal.suggested_params)
+            counts[valid, "repaired"] += again.status is not Status.INVALID_PARAMS
+    heading("sealtools gold args", "all", "rejected by Propose", "repaired")
+    for label, valid in (("invalid", False), ("valid", True)):
+        row(label, *(counts[valid, column] for column in ("all", "rejected", "repaired")))
 
 
-def _lessons(cases: Sequence[Case]) -> list[Lesson]:
-    return [Lesson(case.gold[0], case.query) for case in cases]
+def stock_cells(tools: Sequence[Tool], case_sets: dict[str, list[Case]]) -> dict[str, list[Quality]]:
+    rankers = stock_rankers(tools).values()
+    return {label: [evaluate(ranker, cases) for ranker in rankers] for label, cases in case_sets.items()}
 
 
-def print_learning(folder: Path) -> None:
-    heading("top-1 / recall@5", "before", "after")
-
-    def compare(label: str, engine: SearchEngine, learner: str, cases: Sequence[Case]) -> None:
-        row(label, evaluate(engine_ranker(engine), cases), evaluate(engine_ranker(engine, learner), cases))
-
-    tools, cases, history = load_tools("metatool"), load_cases("metatool"), load_cases("metatool", "history")
-    half = {tool["name"] for tool in tools[::2]}
-    with indexed(folder, tools) as engine:
-        engine.teach("all", _lessons(history))
-        engine.teach("half", _lessons([case for case in history if case.gold[0] in half]))
-        compare("metatool, history for every tool", engine, "all", cases)
-        compare("history for half: those with it", engine, "half", [c for c in cases if c.gold[0] in half])
-        compare(
-            "history for half: those without", engine, "half", [c for c in cases if c.gold[0] not in half]
-        )
-    cases = load_cases("bfcl_live")
-    with indexed(folder, load_tools("bfcl_live")) as engine:
-        engine.teach("odd", _lessons(cases[::2]))
-        compare("bfcl_live, taught every other query: the rest", engine, "odd", cases[1::2])
-
-
-def print_verdicts(folder: Path) -> None:
-    heading(
-        "share of queries (top-1 among them)", "clear", "close_call", "no_good_match", "caught when absent"
-    )
-    chance = random.Random(0)
-    for name in SETS:
-        tools, cases = load_tools(name), load_cases(name)
-        given: Counter[str] = Counter()
-        right: Counter[str] = Counter()
-        caught = 0
-        with indexed(folder, tools) as engine:
-            for case in cases:
-                ranking = engine.search(case.query, None, 1)
-                given[ranking.verdict] += 1
-                right[ranking.verdict] += ranking.hits[0].id in case.gold
-                others = [tool["name"] for tool in chance.sample(tools, 13) if tool["name"] not in case.gold]
-                caught += engine.search(case.query, engine.scope(others[:12]), 1).verdict == "no_good_match"
-        cells = (
-            f"{given[verdict] / len(cases):.0%} ({right[verdict] / given[verdict]:.2f})"
-            if given[verdict]
-            else "0%"
-            for verdict in ("clear", "close_call", "no_good_match")
-        )
-        row(name, *cells, f"{caught / len(cases):.0%}")
+async def run(url: str, with_stock: bool) -> None:
+    heading("top-1 / recall@5", *(STOCK if with_stock else ()), "Agent-Reach", "target")
+    async with ReachAgent(url) as operator:
+        # A domain's name is searched too, so these say nothing.
+        domains, ids = dict(zip(catalogs(), map("d{}".format, count()), strict=False)), {}
+        for name, (tools, case_sets) in catalogs().items():
+            ids[name] = await register(operator, domains[name], tools)
+            stock = await asyncio.to_thread(stock_cells, tools, case_sets) if with_stock else {}
+            async with identity(operator, name, f"{domains[name]}/*") as agent:
+                for label, cases in case_sets.items():
+                    report(label, stock.get(label, ()), await discovered(agent, cases))
+                if name == "metatool":
+                    await teach(agent, load_cases(name, "history"), ids[name])
+                    report(LEARNED, [""] * len(stock.get(name, ())), await discovered(agent, case_sets[name]))
+        async with identity(operator, "half", f"{domains['metatool']}/*") as agent:
+            await print_half_learned(agent, ids["metatool"])
+        await print_repairs(operator, ids["sealtools"])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--no-stock", action="store_true", help="skip the stock recipes, which need torch")
-    parser.add_argument("--state", type=Path, help="keep vectors in this folder, for a quicker next run")
+    parser.add_argument("--no-stock", action="store_true", help="skip the stock recipes, which are slow")
     arguments = parser.parse_args()
-    with TemporaryDirectory() as scratch:
-        folder = arguments.state or Path(scratch)
-        print_quality(folder, stock=not arguments.no_stock)
-        print_learning(folder)
-        print_verdicts(folder)
+    with operator_url() as url:
+        asyncio.run(run(url, not arguments.no_stock))
 
 
 if __name__ == "__main__":

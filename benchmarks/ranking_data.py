@@ -1,13 +1,12 @@
-"""The public discovery sets, and the metrics that rankings are judged by."""
+"""The public discovery sets, and the tables that results go into."""
 
 import json
-import math
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from reach_broker.memory.evaluation import Case, Quality, quality
 from reach_broker.search.document import Document
 
 DATA = Path(os.environ.get("REACH_TEST_DATA") or Path(__file__).parents[2] / "shared" / "data") / "discovery"
@@ -16,22 +15,6 @@ SETS = ("metatool", "bfcl_live", "acebench_zh", "sealtools")
 Tool = dict[str, Any]
 Ranker = Callable[[str], Sequence[str]]
 """From a query to tool names, best first."""
-
-
-@dataclass(frozen=True)
-class Case:
-    query: str
-    gold: tuple[str, ...]
-
-
-@dataclass(frozen=True)
-class Quality:
-    top_1: float
-    recall_at_5: float
-    ndcg_at_5: float
-
-    def __str__(self) -> str:
-        return f"{self.top_1:.3f} / {self.recall_at_5:.3f}"
 
 
 def _lines(path: Path) -> list[Any]:
@@ -45,8 +28,12 @@ def load_tools(name: str, data: Path = DATA) -> list[Tool]:
     return _lines(data / name / "tools.jsonl")
 
 
+def load_rows(name: str, file: str = "queries", data: Path = DATA) -> list[Any]:
+    return _lines(data / name / f"{file}.jsonl")
+
+
 def load_cases(name: str, file: str = "queries", data: Path = DATA) -> list[Case]:
-    return [Case(row["query"], tuple(row["gold"])) for row in _lines(data / name / f"{file}.jsonl")]
+    return list(map(Case.model_validate, load_rows(name, file, data)))
 
 
 def documents(tools: Sequence[Tool]) -> list[Document]:
@@ -66,19 +53,23 @@ def identifiers_only(tool: Tool) -> Tool:
     return {"name": tool["name"], "description": "", "input_schema": strip(tool["input_schema"])}
 
 
-def quality(cases: Sequence[Case], rankings: Sequence[Sequence[str]]) -> Quality:
-    top_1 = recall = ndcg = 0.0
-    for case, ranking in zip(cases, rankings, strict=True):
-        places = [place for place, name in enumerate(ranking[:5]) if name in case.gold]
-        top_1 += 0 in places
-        recall += len(places) / len(case.gold)
-        ndcg += _gain(places) / _gain(range(min(5, len(case.gold))))
-    return Quality(top_1 / len(cases), recall / len(cases), ndcg / len(cases))
-
-
 def evaluate(ranker: Ranker, cases: Sequence[Case]) -> Quality:
-    return quality(cases, [ranker(case.query) for case in cases])
+    return quality(cases, [ranker(case.query) for case in cases], 5)
 
 
-def _gain(places: Sequence[int]) -> float:
-    return sum(1 / math.log2(place + 2) for place in places)
+def catalogs() -> dict[str, tuple[list[Tool], dict[str, list[Case]]]]:
+    """Each catalog's tools, and its cases by the label of their row."""
+    found = {name: (load_tools(name), {name: load_cases(name)}) for name in SETS}
+    found["metatool"][1]["metatool, two intents"] = load_cases("metatool", "queries_multi")
+    names_only = [identifiers_only(tool) for tool in load_tools("acebench_zh")]
+    return found | {"names": (names_only, {"acebench_zh, English names only": load_cases("acebench_zh")})}
+
+
+def row(*cells: object) -> None:
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def heading(*cells: str) -> None:
+    print()
+    row(*cells)
+    print("|---" * len(cells) + "|")

@@ -13,8 +13,7 @@ from tempfile import TemporaryDirectory
 
 import psutil
 
-from benchmarks.ranking import heading, row
-from benchmarks.ranking_data import documents, load_cases, load_tools
+from benchmarks.ranking_data import documents, heading, load_cases, load_tools, row
 from benchmarks.ranking_stock import STOCK_MODEL, stock_model
 from reach_broker.search.engine import Document, Scope, SearchEngine, SearchSettings
 from reach_broker.settings import default_cache
@@ -89,6 +88,10 @@ def measure(folder: Path) -> None:
         time.sleep(2)
         row("idle", f"{(time.process_time() - before) / 2:.2%} of a core")
 
+    print_stock_times(queries)
+
+
+def print_stock_times(queries: Sequence[str]) -> None:
     for model in (SearchSettings().embedding_model, STOCK_MODEL):
         row(
             f"stock sentence-transformers embeds a query, {model}",

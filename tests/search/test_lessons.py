@@ -56,30 +56,23 @@ def test_a_popular_tool_does_not_bury_a_new_one(engine):
     assert found(engine, "How polluted is the air in Delhi today?", learner="ann")[0] == "life/air_quality"
 
 
-@pytest.mark.parametrize(
-    ("learner", "document_id", "left"),
-    [
-        ("ann", STOCK, {("ann", TAXI), ("bob", STOCK), ("bob", TAXI)}),
-        ("ann", None, {("bob", STOCK), ("bob", TAXI)}),
-        (None, STOCK, {("ann", TAXI), ("bob", TAXI)}),
-        (None, None, set()),
-    ],
-)
-def test_forget(engine, learner, document_id, left):
+def test_retracting_a_lesson_leaves_the_others(engine):
     queries = {STOCK: JARGON, TAXI: "pumpkin time"}
     for name in ("ann", "bob"):
         engine.teach(name, [Lesson(*pair) for pair in queries.items()])
-    engine.forget(learner, document_id)
+    engine.retract("ann", [Lesson(STOCK, JARGON), Lesson(STOCK, "never taught")])
     pairs = [(name, tool) for name in ("ann", "bob") for tool in queries]
-    assert {(name, tool) for name, tool in pairs if knows(engine, name, queries[tool], tool)} == left
+    assert [pair for pair in pairs if not knows(engine, pair[0], queries[pair[1]], pair[1])] == [
+        ("ann", STOCK)
+    ]
 
 
-def test_forgotten_vectors_leave_the_disk(engine):
-    engine.teach("ann", [Lesson(STOCK, JARGON)])
-    engine.forget("ann", None)
+def test_vectors_go_to_the_teacher_and_not_to_disk(engine):
     before = engine.embedded
-    engine.teach("ann", [Lesson(STOCK, JARGON)])
-    assert engine.embedded > before
+    (vectors,) = engine.teach("ann", [Lesson(STOCK, JARGON)])
+    assert engine.embedded == before
+    engine.teach("bob", [Lesson(STOCK, "the text is not read again", vectors=vectors)])
+    assert knows(engine, "bob", JARGON, STOCK)
 
 
 @pytest.mark.parametrize("limit", ["MAX_PER_DOCUMENT", "MAX_PER_LEARNER", "MAX_IN_ALL"])

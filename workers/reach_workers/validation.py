@@ -2,11 +2,13 @@
 
 from reach_broker import access
 from reach_broker.admission import CallRefused
+from reach_broker.memory.settings import MemorySettings
 from reach_broker.settings import Settings
 from reach_contracts import ids
 from reach_contracts.answers import Proposal
 from reach_contracts.requests import Propose
 from reach_contracts.status import Status
+from reach_workers.long_term import Outlooks
 from reach_workers.pool import Pool
 from reach_workers.stage import Incoming, Stage
 
@@ -17,6 +19,10 @@ class ValidationPool(Pool):
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         self._stage = Stage(self, "propose", {"propose": Propose}, self._propose, prefetch=256)
+        self._outlooks = Outlooks(self, MemorySettings.load(settings.home))
+
+    async def connected(self) -> None:
+        self.background.spawn(self.until_stored(self._outlooks.load))
 
     async def _propose(self, incoming: Incoming) -> Proposal:
         request: Propose = incoming.request
@@ -44,6 +50,7 @@ class ValidationPool(Pool):
         proposal.capability_id, proposal.provider = capability.id, capability.owner
         proposal.health = self.admission.health_of(capability.id, now)
         proposal.estimated_ms = self.admission.estimated_ms(capability.id, capability.spec.timeout_hint_ms)
+        proposal.hints = self._outlooks.hints(incoming, capability)
         if capability.state == "deprecated":
             proposal.warnings = [f"{capability.id} is deprecated."]
         return proposal

@@ -133,7 +133,9 @@ class Attribution:
 def _repairs(failed: Called, call: Called) -> list[Repair]:
     if failed.rejected:
         return [Repair(call.path, ("fixed", *each.rsplit(":", 1))) for each in failed.rejected]
-    changed = [name for name in failed.hashes | call.hashes if failed.hashes.get(name) != call.hashes.get(name)]
+    changed = [
+        name for name in failed.hashes | call.hashes if failed.hashes.get(name) != call.hashes.get(name)
+    ]
     if not changed and failed.status != "invalid_params":
         return [Repair(call.path, ("retried", failed.status))]
     if len(changed) == 1 and failed.status in ("tool_error", "invalid_params"):

@@ -47,7 +47,10 @@ class LessonStore:
         """By lesson id, then by model."""
         if vectors:
             await self._lessons.bulk_write(
-                [UpdateOne({"_id": key}, {"$set": {"vectors": list(each.items())}}) for key, each in vectors.items()]
+                [
+                    UpdateOne({"_id": key}, {"$set": {"vectors": list(each.items())}})
+                    for key, each in vectors.items()
+                ]
             )
 
     async def find(self, wanted: Document, limit: int) -> list[Document]:

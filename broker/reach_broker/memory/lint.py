@@ -2,7 +2,11 @@
 
 import re
 
+from pydantic import BaseModel
+
 from reach_contracts.capability import CapabilitySpec
+from reach_contracts.identity import Glob
+from reach_contracts.wire import StrictModel
 
 EXAMPLES = 2
 _WHEN_TO_USE = re.compile(
@@ -11,6 +15,16 @@ _WHEN_TO_USE = re.compile(
     r"|[适用]于|用来|适合|[适使]用场景|时，?(请|可以?)?(使用|调用)",
     re.IGNORECASE,
 )
+
+
+class LintQuery(StrictModel):
+    glob: Glob = "*"
+
+
+class Finding(BaseModel):
+    capability: str
+    needs: list[str]
+    collides_with: list[str] = []
 
 
 def wording_gaps(spec: CapabilitySpec) -> list[str]:

@@ -23,7 +23,7 @@ class MemorySettings(BaseSettings):
     timezone: ZoneInfo = ZoneInfo("UTC")
     """The time zone of "Monday mornings", and of the start of a week."""
     require_wording: bool = False
-    """Refuse to register a capability without a "when to use" sentence, two examples and a counter-example."""
+    """Refuse a capability that lacks a "when to use" sentence, two examples and a counter-example."""
     eval_every_hours: float = Field(24, gt=0)
     """How often stored evaluation sets are run."""
     suggest_every_hours: float = Field(24, gt=0)

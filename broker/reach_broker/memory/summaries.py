@@ -11,7 +11,9 @@ from reach_contracts.memory import SUMMARY_CHARS, Turn
 
 MODEL_SECONDS = 4
 _VALUE_CHARS = 40
-_TASK = f"Summarise this tool call and its outcome in at most {SUMMARY_CHARS} characters, in its own language."
+_TASK = (
+    f"Summarise this tool call and its outcome in at most {SUMMARY_CHARS} characters, in its own language."
+)
 
 
 class _Summary(BaseModel):

@@ -24,8 +24,8 @@ _TRIGGERS_TASK = (
     "would use and that its description lacks."
 )
 _DRAFT_TASK = (
-    "A search failed to find this tool for the requests in `missed`. Rewrite its description so that it would "
-    'be found, with a sentence that starts "Use it when", and give short trigger phrases. Claim nothing '
+    "A search failed to find this tool for the requests in `missed`. Rewrite its description so that it "
+    'is found, with a sentence that starts "Use it when", and give short trigger phrases. Claim nothing '
     "new for the tool, and copy no name, number or other personal detail from a request."
 )
 
@@ -67,7 +67,9 @@ async def generate_triggers(model: LanguageModel, spec: CapabilitySpec) -> list[
 async def draft(model: LanguageModel | None, spec: CapabilitySpec, missed: Sequence[str]) -> Draft | None:
     reply = model and await model.ask(_DRAFT_TASK, _described(spec) | {"missed": missed}, Draft)
     if reply and reply.description.strip():
-        return Draft(description=shortened(reply.description, _DESCRIPTION_CHARS), triggers=_tidy(reply.triggers))
+        return Draft(
+            description=shortened(reply.description, _DESCRIPTION_CHARS), triggers=_tidy(reply.triggers)
+        )
     if not (words := _recurring(spec, missed)):
         return None
     sentence = f"Use it for requests about: {', '.join(words)}."

@@ -76,6 +76,13 @@ class Catalog:
         members[numbers] = True
         return Scope(members)
 
+    def rescope(self, scope: Scope, inside: Mapping[str, bool]) -> None:
+        assert scope.members is not None
+        numbers = [self.number(document_id) for document_id in inside]
+        scope.members = _resized(scope.members, len(self.numbers))
+        scope.members[numbers] = list(inside.values())
+        scope.generation = -1
+
     def current(self, scope: Scope | None) -> Scope:
         """The scope, with `visible` and `count` brought up to date."""
         scope = scope or self._everything

@@ -7,7 +7,7 @@ ahead, behind or littered cannot put a wrong document into an answer.
 """
 
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -66,6 +66,7 @@ class SearchEngine:
         self._lessons = Lessons(self._spaces)
         self._lock = threading.Lock()
         self._writing = threading.Lock()
+        self._teaching = threading.Lock()
         self._closed = False
 
     def __len__(self) -> int:
@@ -98,6 +99,11 @@ class SearchEngine:
         with self._lock:
             return self._catalog.scope(ids)
 
+    def rescope(self, scope: Scope, inside: Mapping[str, bool]) -> None:
+        """Puts these ids into a scope, or takes them out."""
+        with self._lock:
+            self._catalog.rescope(scope, inside)
+
     def search(self, query: str, scope: Scope | None, limit: int, learner: str | None = None) -> Ranking:
         if limit < 1 or not query.strip():
             return _NOTHING
@@ -107,15 +113,14 @@ class SearchEngine:
             scoring.add_half(fits, self._fits(half, scope, limit, learned)[0])
         return scoring.rank(fits, limit, searched) if fits else _NOTHING
 
-    def teach(self, learner: str, lessons: Sequence[Lesson]) -> None:
-        """Give lessons oldest first: the oldest make room for the newest."""
-        with self._writing:
-            self._lessons.teach(learner, lessons)
+    def teach(self, learner: str, lessons: Sequence[Lesson]) -> list[Mapping[str, bytes]]:
+        """Give lessons oldest first: the oldest make room for the newest. Returns each one's `vectors`."""
+        with self._teaching:
+            return self._lessons.teach(learner, lessons)
 
-    def forget(self, learner: str | None = None, document_id: str | None = None) -> None:
-        """Drops lessons, and their vectors on disk. None stands for every learner, or every document."""
-        with self._writing:
-            self._lessons.forget(learner, document_id)
+    def retract(self, learner: str, lessons: Iterable[Lesson]) -> None:
+        with self._teaching:
+            self._lessons.retract(learner, lessons)
 
     def collisions(self, ids: Iterable[str]) -> list[Collision]:
         """Pairs that are too alike, the worst first. It compares all pairs: keep it off the event loop."""

@@ -1,7 +1,7 @@
 """What each learner has taught. A learner's lessons change its own rankings and nobody else's."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -20,6 +20,8 @@ class Lesson:
     document_id: str
     query: str
     positive: bool = True
+    vectors: Mapping[str, bytes] = field(default_factory=dict, compare=False)
+    """By model, as `teach` returned them before. The engine writes none to disk: they are personal data."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,35 +61,34 @@ class Lessons:
         # By learner, then by document id and query digest, oldest first.
         self._notes: dict[str, dict[tuple[str, bytes], _Note]] = {}
 
-    def teach(self, learner: str, lessons: Sequence[Lesson]) -> None:
-        lessons = [lesson for lesson in lessons if lesson.query.strip()]
-        # On a copy, so that a failure to embed leaves things as they were.
-        notes = dict(self._notes.get(learner, {}))
-        for start in range(0, len(lessons), 256):
-            batch = lessons[start : start + 256]
-            vectors = [space.vectors([lesson.query for lesson in batch], "request") for space in self._spaces]
-            for lesson in batch:
-                query = lesson.query
-                place = lesson.document_id, text_key(query, "request")
-                rows = tuple(found[query].astype(np.float16) if query in found else None for found in vectors)
+    def teach(self, learner: str, lessons: Sequence[Lesson]) -> list[Mapping[str, bytes]]:
+        vectors = list(map(self._vectors, lessons))
+        notes = self._notes.setdefault(learner, {})
+        for lesson, found in zip(lessons, vectors, strict=True):
+            if found:
+                rows = tuple(space.lesson(found) for space in self._spaces)
                 # A repeated lesson counts once, and the latest word on it stands.
-                notes.pop(place, None)
-                notes[place] = _Note(lesson.positive, rows)
-        self._notes[learner] = notes
+                notes.pop(_place(lesson), None)
+                notes[_place(lesson)] = _Note(lesson.positive, rows)
         self._drop(learner, _surplus(notes), {lesson.document_id for lesson in lessons})
         # The largest learner pays, so nobody can push out the lessons of one that has fewer.
         while (excess := sum(map(len, self._notes.values())) - MAX_IN_ALL) > 0:
             largest = max(self._notes, key=lambda name: len(self._notes[name]))
             oldest = list(self._notes[largest])
             self._drop(largest, oldest[: min(excess, len(oldest) // 10 + 1)])
+        return vectors
 
-    def forget(self, learner: str | None, document_id: str | None) -> None:
-        for name in [name for name in self._notes if learner in (None, name)]:
-            notes = self._notes[name]
-            if doomed := [place for place in notes if document_id in (None, place[0])]:
-                for space in self._spaces:
-                    space.cache.discard(key for _, key in doomed)
-                self._drop(name, doomed)
+    def retract(self, learner: str, lessons: Iterable[Lesson]) -> None:
+        if places := set(map(_place, lessons)) & self._notes.get(learner, {}).keys():
+            self._drop(learner, places)
+
+    def _vectors(self, lesson: Lesson) -> Mapping[str, bytes]:
+        return {
+            space.embedder.name: lesson.vectors.get(space.embedder.name)
+            or space.embedder.embed(lesson.query, "request").astype(np.float16).tobytes()
+            for space in self._spaces
+            if lesson.query.strip() and space.reads(lesson.query)
+        }
 
     def _drop(self, learner: str, places: Iterable[tuple[str, bytes]], changed: Iterable[str] = ()) -> None:
         """Removes notes, and publishes the learner's new evidence."""
@@ -118,6 +119,10 @@ class Lessons:
                 sides[note.positive].append(unit(vector.astype(np.float32)))
         nothing = np.zeros(self._spaces[at].embedder.dimensions, np.float32)
         return Evidence.of(nothing, sides[True], sides[False])
+
+
+def _place(lesson: Lesson) -> tuple[str, bytes]:
+    return lesson.document_id, text_key(lesson.query, "request")
 
 
 def _surplus(notes: dict[tuple[str, bytes], _Note]) -> list[tuple[str, bytes]]:

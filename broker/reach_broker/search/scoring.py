@@ -1,4 +1,4 @@
-"""From similarities and keyword scores to hits and a verdict. `benchmarks/ranking.py` measures the result."""
+"""From similarities and keyword scores to hits and a verdict. `benchmarks/ranking_engine.py` measures them."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -34,14 +34,19 @@ _SPREAD = 0.18
 @dataclass(frozen=True, slots=True)
 class Hit:
     id: str
-    score: float
-    """From 0 to 1, on one scale for all queries. Below 0.5 is a poor match."""
+    fit: float
+
+    @property
+    def score(self) -> float:
+        return score(self.fit)
 
 
 @dataclass(frozen=True, slots=True)
 class Ranking:
     hits: tuple[Hit, ...]
     verdict: Verdict
+    searched: int = 0
+    """How many documents were in scope."""
 
 
 def fit(similarities: Floats, keywords: Floats, lessons: Sequence[int] | None) -> Floats:
@@ -70,11 +75,17 @@ def add_half(fits: dict[str, float], half: Mapping[str, float]) -> None:
 def rank(fits: Mapping[str, float], limit: int, searched: int) -> Ranking:
     # Ties go by id, so that every worker gives the same answer.
     order = sorted((-value, document_id) for document_id, value in fits.items())
-    hits = tuple(
-        Hit(document_id, 1 / (1 + math.exp((GOOD_FIT + negated) / _SPREAD)))
-        for negated, document_id in order[:limit]
-    )
-    if -order[0][0] < GOOD_FIT + CHANCE * math.log(max(searched / 12, 1)):
-        return Ranking(hits, "no_good_match")
-    close = len(order) > 1 and order[1][0] - order[0][0] < CLOSE_LEAD
-    return Ranking(hits, "close_call" if close else "clear")
+    hits = tuple(Hit(document_id, -negated) for negated, document_id in order[:limit])
+    lead = order[1][0] - order[0][0] if len(order) > 1 else math.inf
+    return Ranking(hits, verdict(-order[0][0], lead, searched), searched)
+
+
+def score(fit: float) -> float:
+    """From 0 to 1, on one scale for all queries. Below 0.5 is a poor match."""
+    return 1 / (1 + math.exp((GOOD_FIT - fit) / _SPREAD))
+
+
+def verdict(best: float, lead: float, searched: int) -> Verdict:
+    if best < GOOD_FIT + CHANCE * math.log(max(searched / 12, 1)):
+        return "no_good_match"
+    return "close_call" if lead < CLOSE_LEAD else "clear"

@@ -1,6 +1,6 @@
 """One model's view of requests and tools: cached vectors, with what all texts share taken away."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -8,11 +8,11 @@ import numpy as np
 from reach_broker.search import background
 from reach_broker.search.embedder import Embedder, Floats, Role, unit
 from reach_broker.search.language import is_english
-from reach_broker.search.vector_cache import VectorCache
+from reach_broker.search.vector_cache import Halves, VectorCache
 
 
 class Space:
-    """`query` may run on any thread; the rest belongs to the writing thread."""
+    """`query` and `lesson` may run on any thread; the rest belongs to the writing thread."""
 
     def __init__(self, model: Path, vectors: Path, *, english_only: bool) -> None:
         self.embedder = Embedder(model)
@@ -28,6 +28,13 @@ class Space:
 
     def query(self, text: str) -> Floats:
         return unit(self.embedder.embed(text, "request") - self._centres["request"])
+
+    def lesson(self, vectors: Mapping[str, bytes]) -> Halves | None:
+        """From a request's uncentred vectors by model, if they include this model's."""
+        if (stored := vectors.get(self.embedder.name)) is None:
+            return None
+        centred = np.frombuffer(stored, np.float16).astype(np.float32) - self._centres["request"]
+        return unit(centred).astype(np.float16)
 
     def vectors(self, texts: Sequence[str], role: Role) -> dict[str, Floats]:
         """By text, leaving out the texts that this model cannot read."""

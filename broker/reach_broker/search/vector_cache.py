@@ -3,7 +3,7 @@
 import hashlib
 import os
 import sqlite3
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -63,10 +63,6 @@ class VectorCache:
             self.embedded += len(new)
         rows = np.frombuffer(b"".join(found[key] for key in keys), np.float16)
         return rows.reshape(len(keys), self._embedder.dimensions)
-
-    def discard(self, keys: Iterable[bytes]) -> None:
-        with self._db:
-            self._db.executemany("DELETE FROM vectors WHERE key = ?", ((key,) for key in keys))
 
     def close(self) -> None:
         self._threads.shutdown()

@@ -6,8 +6,10 @@ from typing import Any
 from reach_broker.directory.view import Capability
 from reach_broker.policy.chain import Origin
 from reach_contracts import ids
+from reach_contracts.answers import Refusal
 from reach_contracts.identity import Identity
 from reach_contracts.requests import Discover
+from reach_contracts.status import Status
 
 _FROM_CONTEXT = ("locale", "region")
 
@@ -58,3 +60,10 @@ def _serves(listed: str, wanted: str) -> bool:
     wanted = wanted.strip().casefold().replace("_", "-") + "-"
     values = (value.strip().casefold().replace("_", "-") + "-" for value in listed.split(","))
     return any(value.startswith(wanted) or wanted.startswith(value) for value in values)
+
+
+def latency_ceiling(request: Discover) -> float | None:
+    ceiling = (request.context or {}).get("max_latency_ms")
+    if ceiling is not None and (type(ceiling) not in (int, float) or ceiling <= 0):
+        raise Refusal(Status.BAD_REQUEST, "The context's max_latency_ms must be a number above 0.")
+    return ceiling

@@ -1,0 +1,1 @@
+"""What operators see: traffic, backlogs, traces, and what is wrong."""

@@ -13,8 +13,8 @@ from reach_gateway.door import SCOPE_HEADERS
 
 Json = dict[str, Any]
 _OBJECT = {"type": "object"}
-_ANSWERS = (protocol.Invocation, Discovery, Proposal, Result)
-_MODELS = dict.fromkeys([*protocol.METHODS.values(), *_ANSWERS, protocol.RpcError, Registered])
+_ANSWERS: tuple[type[BaseModel], ...] = (protocol.Invocation, Discovery, Proposal, Result)
+_MODELS: set[type[BaseModel]] = {*protocol.METHODS.values(), *_ANSWERS, protocol.RpcError, Registered}
 _REFUSALS = {
     "401": "The token is missing, unknown or expired.",
     "403": "This token, host or origin may not be used here.",

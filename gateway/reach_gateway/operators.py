@@ -2,9 +2,9 @@
 
 import asyncio
 from typing import Any
-from urllib.parse import parse_qs
 
 from pydantic_core import to_json
+from starlette.datastructures import QueryParams
 
 from agent_reach import protocol
 from reach_broker.importers.documents import DocumentError
@@ -78,7 +78,7 @@ async def control(visit: Visit) -> None:
 
 
 def _domain_in(visit: Visit) -> str | None:
-    return parse_qs(visit.exchange.scope["query_string"].decode("latin-1")).get("domain", [None])[0]
+    return QueryParams(visit.exchange.scope["query_string"]).get("domain")
 
 
 def _object_in(body: bytes) -> dict[str, Any]:

@@ -40,6 +40,7 @@ class RpcEndpoint:
     async def _respond(self, visit: Visit, message: Any, place: int | None) -> Message | None:
         """`place` is the request's in its batch."""
         request_id, asked = protocol.id_of(message), None
+        result: Result | None
         try:
             asked = protocol.read_request(message)
             params = read_params(visit, asked, place)

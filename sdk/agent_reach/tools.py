@@ -170,7 +170,7 @@ class Toolbox:
             self._versions(result.capability_id or asked.capability),
             self.agent.propose(asked.capability, asked.params),
         )
-        more = {"input_schema": each["input_schema"] for each in versions}
+        more = {"input_schema": versions[-1]["input_schema"]} if versions else {}
         if proposal.suggested_params is not None:
             more["suggested_params"] = proposal.suggested_params
         return self._reply(result, **more)
@@ -215,15 +215,10 @@ class Toolbox:
                     timeout_ms=limits.TASK_TIMEOUT_MS,
                 )
         except TimeoutError:
-            task_id = ids.task_id_for(self._caller, "", key)
-        try:
-            return await self._look(task_id)
-        except ReachError:
-            message = "The broker has not answered. The call may yet start: ask get_task."
-            return Result.of(Status.TIMEOUT, message, next_action=NextAction.WAIT, task_id=task_id)
+            return await self._look(ids.task_id_for(self._caller, "", key))
 
     async def _call_quickly(self, asked: Call, on_progress: OnProgress | None) -> Result:
-        """In the fast lane, which keeps no record. What proves slow is idempotent, and starts over as a task."""
+        """The fast lane keeps no record. What proves slow there is idempotent, and starts over as a task."""
         result = await self.agent.call(
             asked.capability, asked.params, on_progress=on_progress, timeout_ms=self.wait_ms
         )
@@ -238,8 +233,11 @@ class Toolbox:
         return await self._look(task_id) if still_open else result
 
     async def _look(self, task_id: str) -> Result:
-        task = TaskInfo.model_validate(
-            (await self.agent.ask("task.get", {"task_id": task_id}, LOOK_MS)).unwrap()
-        )
+        answer = await self.agent.ask("task.get", {"task_id": task_id}, LOOK_MS)
+        if not answer.ok:
+            # A model would take this failure for the call's own, and call again.
+            message = "The broker cannot say yet how the call stands. Ask get_task."
+            return Result.of(Status.TIMEOUT, message, next_action=NextAction.WAIT, task_id=task_id)
+        task = TaskInfo.model_validate(answer.data)
         progress = task.progress and {"progress": task.progress.model_dump(exclude_none=True)}
         return task.result or Result.of(task.status, task_id=task_id, data=progress)

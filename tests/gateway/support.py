@@ -108,7 +108,7 @@ async def mcp_client(url, token, mode="auto", **headers):
         yield client
 
 
-async def output_of(*command, stdin=None, **options):
+async def output_of(*command, stdin=None, check=True, **options):
     process = await asyncio.create_subprocess_exec(
         *map(str, command), stdin=asyncio.subprocess.PIPE, stdout=asyncio.subprocess.PIPE, **options
     )
@@ -117,5 +117,5 @@ async def output_of(*command, stdin=None, **options):
     finally:
         if process.returncode is None:
             process.kill()
-    assert process.returncode == 0, printed.decode()[-6_000:]
+    assert process.returncode == 0 or not check, printed.decode()[-6_000:]
     return printed.decode()

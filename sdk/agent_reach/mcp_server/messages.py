@@ -109,8 +109,8 @@ async def answer(asked: Asked, stateless: bool, line: Line, key: str | None = No
         case _:
             raise RpcFault(protocol.METHOD_NOT_FOUND, "Method not found. This server offers only tools.")
     if stateless:
-        result |= {"resultType": "complete"}
-        result.setdefault("_meta", {})["io.modelcontextprotocol/serverInfo"] = _server_info()
+        meta = {**result.get("_meta", {}), "io.modelcontextprotocol/serverInfo": _server_info()}
+        return {**result, "resultType": "complete", "_meta": meta}
     return result
 
 
@@ -127,7 +127,7 @@ async def _call_tool(asked: Asked, line: Line, key: str | None) -> dict[str, Any
         arguments = arguments | {"idempotency_key": key}
     toolbox, token = line.toolbox(bound), meta.get("progressToken")
     reply = await toolbox.run(name, arguments, None if token is None else _reporter(token, line.notify))
-    result = {
+    result: dict[str, Any] = {
         "content": [{"type": "text", "text": reply.text}],
         "structuredContent": from_json(reply.text),
         "isError": reply.is_error,

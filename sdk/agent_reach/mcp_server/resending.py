@@ -25,11 +25,14 @@ class ResendingToolbox(Toolbox):
         self._gone: asyncio.Future[Any] | None = None
         self._note: dict[str, str] | None = None
         self._task_id: str | None = None
+        self._is_first = False
 
     async def _key_for(self, asked: Call) -> str:
         self._gone = self._departure()
         call = ids.digest(ids.path_of(asked.capability), canonical(asked.params).decode())
-        key: str = await self.agent.control("delivery.expect", call=call, key=ids.new_id())
+        fresh = ids.new_id()
+        key: str = await self.agent.control("delivery.expect", call=call, key=fresh)
+        self._is_first = key == fresh
         self._note, self._task_id = {"call": call, "key": key}, ids.task_id_for(self._caller, "", key)
         return key
 
@@ -40,7 +43,9 @@ class ResendingToolbox(Toolbox):
     async def delivering(self, reply: Reply) -> None:
         """Call it just before the reply goes out, so that a deliberate second call finds the note gone."""
         is_final = not reply.is_pending and reply.result.status is not Status.OUTCOME_UNKNOWN
-        if is_final and self._gone and self._task_id and not self._gone.done():
+        # The refusal of a repeat says nothing of the call that it repeats.
+        is_its_answer = self._is_first or reply.result.task_id == self._task_id
+        if is_final and is_its_answer and self._gone and self._task_id and not self._gone.done():
             cleared = await self.agent.ask("delivery.done", {"task_id": self._task_id}, LOOK_MS)
             if cleared.data and self._note and self._gone.done():
                 await self.agent.ask("delivery.expect", self._note, LOOK_MS)

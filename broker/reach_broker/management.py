@@ -1,5 +1,6 @@
 """RabbitMQ's management API: users, their permissions and connections, policies and queue statistics."""
 
+import ssl
 from typing import Any
 from urllib.parse import quote
 
@@ -20,12 +21,15 @@ class Management:
         first = self._nodes[0]
         self._vhost = quote(first.path[1:] or "/", safe="")
         self._http = httpx.AsyncClient(
-            auth=(first.user or "", first.password or ""), timeout=15, trust_env=False
+            auth=(first.user or "", first.password or ""),
+            timeout=15,
+            trust_env=False,
+            verify=ssl.create_default_context(),
         )
 
-    def url_for(self, identity: str, password: str) -> str:
-        public = self._settings.public_amqp_url
-        nodes: list[URL] = node_urls(public) if public else self._nodes
+    def url_for(self, identity: str, password: str, *, public: bool = False) -> str:
+        address = self._settings.public_amqp_url if public else None
+        nodes: list[URL] = node_urls(address) if address else self._nodes
         return ",".join(str(node.with_user(identity).with_password(password)) for node in nodes)
 
     async def set_policies(self) -> None:

@@ -168,6 +168,8 @@ class Pool:
                 handle(event)
 
     def _view_changed(self, event: Event) -> None:
+        if event["version"] > max(self.newest_view, self.view.version):
+            self.directory.reachable = True  # Another worker has just written to MongoDB.
         self.newest_view = max(self.newest_view, event["version"])
         self.background.spawn(self.directory.catch_up(event["version"]))
 

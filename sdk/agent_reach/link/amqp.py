@@ -6,6 +6,7 @@ anew, so there is one path to get right.
 
 import asyncio
 import contextlib
+import logging
 import random
 from collections.abc import Awaitable, Callable
 from typing import Any, cast
@@ -21,6 +22,8 @@ from agent_reach.link.outbox import Outbox
 from agent_reach.logs import get_logger
 
 log = get_logger(__name__)
+# With no logging set up, Python would print aiormq's traceback for every try. The link reports its own losses.
+logging.getLogger("aiormq").addHandler(logging.NullHandler())
 CONNECT_SECONDS = 5
 CONFIRM_SECONDS = 10
 HEARTBEAT_SECONDS = 30

@@ -161,11 +161,11 @@ class Provider:
         """Serve until SIGTERM or SIGINT, then finish the calls in hand."""
         stopping = asyncio.Event()
         loop = asyncio.get_running_loop()
-        async with self:
+        # Before the first call can arrive. Windows has no such handlers, nor has any thread but the main one.
+        with contextlib.suppress(NotImplementedError, RuntimeError, ValueError):
             for number in (signal.SIGTERM, signal.SIGINT):
-                # Windows has no such handlers, nor has any thread but the main one.
-                with contextlib.suppress(NotImplementedError, RuntimeError, ValueError):
-                    loop.add_signal_handler(number, stopping.set)
+                loop.add_signal_handler(number, stopping.set)
+        async with self:
             if on_ready:
                 on_ready()
             await stopping.wait()

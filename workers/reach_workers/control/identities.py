@@ -88,7 +88,7 @@ class Identities(Service):
     async def _issue(self, name: str, token: str) -> Credentials:
         management, password = self.pool.management, secrets.token_urlsafe(24)
         await management.put_user(name, password)
-        url = management.url_for(name, password)
+        url = management.url_for(name, password, public=True)
         return Credentials(name=name, url=url, token=token, gateway=self.pool.settings.gateway_url)
 
     @method("identity.rotate", operator_only=True, audited=True)

@@ -1,13 +1,15 @@
 """`reach up`, `reach down` and `reach status`."""
 
+import os
 import signal
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING, Annotated, NoReturn
+from contextlib import suppress
+from typing import TYPE_CHECKING, Annotated
 
 import typer
+
+from reach_cli.errors import CommandError
 
 if TYPE_CHECKING:
     from reach_infra.stack import Stack, StackStatus
@@ -19,30 +21,30 @@ def up(
     detach: Annotated[bool, typer.Option("--detach", "-d", help="Keep running in the background.")] = False,
 ) -> None:
     """Start the local stack: RabbitMQ, MongoDB and the pools."""
-    with _local_stack() as stack:
-        running = stack.status().running
-        if not running:
-            typer.echo(f"Starting Agent-Reach in {stack.home}", err=True)
-        if detach or running:
-            started = stack.up()
-            _announce(stack, "Agent-Reach is up." if started else "Agent-Reach is already up.")
-            typer.echo("Stop it with `reach down`.")
-        else:
-            _run_in_foreground(stack)
+    stack = local_stack()
+    running = stack.status().running
+    if not running:
+        typer.echo(f"Starting Agent-Reach in {stack.home}", err=True)
+    if detach or running:
+        started = stack.up()
+        _announce(stack, "Agent-Reach is up." if started else "Agent-Reach is already up.")
+        typer.echo("Stop it with `reach down`.")
+    else:
+        _run_in_foreground(stack)
 
 
 def down() -> None:
     """Stop the local stack. Its data is kept."""
-    with _local_stack() as stack:
-        before = stack.status()
-        stack.down()
-        typer.echo("Agent-Reach is stopped." if before.processes else "Agent-Reach was not running.")
+    stack = local_stack()
+    before = stack.status()
+    stack.down()
+    typer.echo("Agent-Reach is stopped." if before.processes else "Agent-Reach was not running.")
 
 
 def status(as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False) -> None:
     """Show the local stack's processes and addresses. Exits with 1 if it is not running."""
-    with _local_stack() as stack:
-        current = stack.status()
+    stack = local_stack()
+    current = stack.status()
     if as_json:
         typer.echo(current.model_dump_json(indent=2))
     elif current.running:
@@ -57,25 +59,13 @@ def status(as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] 
         raise typer.Exit(1)
 
 
-@contextmanager
-def _local_stack() -> Iterator["Stack"]:
+def local_stack() -> "Stack":
     if sys.platform == "win32":
-        _fail("The local stack runs on Linux and macOS. On Windows, run it inside WSL 2.")
+        raise CommandError("The local stack runs on Linux and macOS. On Windows, run it inside WSL 2.")
     from agent_reach.home import reach_home
+    from reach_infra.stack import Stack
 
-    try:
-        from reach_infra.stack import Stack, StackError
-    except ModuleNotFoundError as missing:
-        _fail(f'The local stack needs {missing.name}. Install it with: pip install "agent-reach[broker]"')
-    try:
-        yield Stack(reach_home())
-    except StackError as error:
-        _fail(str(error))
-
-
-def _fail(message: str) -> NoReturn:
-    typer.echo(message, err=True)
-    raise typer.Exit(1)
+    return Stack(reach_home())
 
 
 def _run_in_foreground(stack: "Stack") -> None:
@@ -101,6 +91,18 @@ def _announce(stack: "Stack", headline: str) -> None:
     typer.echo(
         f"Log in to the RabbitMQ UI as {user}, with the password in REACH_AMQP_URL in {stack.home / ENV_FILE}"
     )
+    if link := login_link(stack):
+        typer.echo(
+            f"Dashboard (this link logs you in, for a short while; `reach dashboard` makes another):\n  {link}"
+        )
+
+
+def login_link(stack: "Stack") -> str | None:
+    """None if the stack runs no gateway."""
+    from reach_broker.insight.login import Logins
+
+    address = stack.status().addresses.get("operator")
+    return address and Logins(stack.settings()).link(os.environ.get("REACH_DASHBOARD_URL") or address)
 
 
 def _print_addresses(current: "StackStatus") -> None:

@@ -20,20 +20,20 @@ def demo(
     seconds: Annotated[float | None, typer.Option(min=0, help="With --live, stop after this long.")] = None,
 ) -> None:
     """See the four stages at work on example tools. Uses the local stack, or starts and stops it."""
-    from reach_cli.stack import _local_stack
+    from reach_cli.stack import local_stack
 
     if seconds is not None and not live:
         raise CommandError("--seconds goes with --live.")
-    with _local_stack() as stack:
-        if not stack.status().running:
-            note(f"Starting Agent-Reach in {stack.home}. It stops again when the demo ends.")
-        with stack:
-            url = local_url("operator", "check `reach status`")
-            if live:
-                for name, address in stack.status().addresses.items():
-                    if name in ("dashboard", "operator"):
-                        say(f"{name.capitalize()}: {address}")
-            run(_perform(url, live, seconds))
+    stack = local_stack()
+    if not stack.status().running:
+        note(f"Starting Agent-Reach in {stack.home}. It stops again when the demo ends.")
+    with stack:
+        url = local_url("operator", "check `reach status`")
+        if live:
+            for name, address in stack.status().addresses.items():
+                if name in ("dashboard", "operator"):
+                    say(f"{name.capitalize()}: {address}")
+        run(_perform(url, live, seconds))
 
 
 async def _perform(operator_url: str, live: bool, seconds: float | None) -> None:

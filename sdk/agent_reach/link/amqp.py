@@ -22,7 +22,7 @@ from agent_reach.link.outbox import Outbox
 from agent_reach.logs import get_logger
 
 log = get_logger(__name__)
-# With no logging set up, Python would print aiormq's traceback for every try. The link reports its own losses.
+# The link reports its own losses. With no logging set up, Python would print a traceback for every try.
 logging.getLogger("aiormq").addHandler(logging.NullHandler())
 CONNECT_SECONDS = 5
 CONFIRM_SECONDS = 10

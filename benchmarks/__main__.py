@@ -5,7 +5,7 @@ import importlib
 
 from benchmarks.bench import own_stack
 
-SUITES = ("queues", "guardrails")
+SUITES = ("queues", "gateways", "guardrails", "wide", "footprint")
 
 
 def main():

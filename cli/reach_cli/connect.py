@@ -37,9 +37,21 @@ def local_url(identity: str, otherwise: str) -> str:
     from agent_reach.home import credential_file, reach_home
 
     path = credential_file(identity)
-    if not path.exists():
-        raise CommandError(f"There is no local stack in {reach_home()}. Run `reach up`, or {otherwise}.")
-    return path.read_text(encoding="utf-8").strip()
+    if path.exists():
+        return path.read_text(encoding="utf-8").strip()
+    if os.environ.get("REACH_SECRET") and os.environ.get("REACH_AMQP_URL"):
+        return _derived_url(identity)
+    raise CommandError(f"There is no local stack in {reach_home()}. Run `reach up`, or {otherwise}.")
+
+
+def _derived_url(identity: str) -> str:
+    """Beside a deployed broker there are no credential files, but its settings hold their root."""
+    from reach_broker.credentials import built_in_password
+    from reach_broker.management import Management
+    from reach_broker.settings import Settings
+
+    settings = Settings.load().model_copy(update={"public_amqp_url": None})
+    return Management(settings).url_for(identity, built_in_password(settings, identity))
 
 
 def url_in(variable: str) -> str | None:

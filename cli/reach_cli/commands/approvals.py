@@ -32,7 +32,8 @@ def list_waiting(
         who = each["caller"] + (f" for {each['user']}" if each.get("user") else "")
         rows += [
             (each["task_id"], f"{each['capability_id']} by {who}, open until {when(each['deadline'])}"),
-            ("", each["params"]),
+            ("  parameters", each["params"]),
+            *([("  context", each["context"])] if each.get("context") else ()),
         ]
     return print_table(["task", "call"], rows, "Nothing waits for your approval.")
 

@@ -59,8 +59,8 @@ CHANNELS = {
     "work": Channel(
         routes.work_queue("{identity}", "{key}", nested=False),
         "queue",
-        "Declared by the `serve` method, with a twin ending in `:nested`; consume both, with acks. The key is "
-        "the capability's `source`, or else its id.",
+        "Declared by the `serve` method, with a twin ending in `:nested`; consume both, with acks. "
+        "The key is the capability's `source`, or else its id.",
         (work.Work, work.Offer),
     ),
     "ack": Channel(
@@ -73,12 +73,12 @@ The protocol between Agent-Reach and its agents and providers, written from a cl
 
 1. Connect with the identity's URL. Declare nothing. Set the AMQP `user_id` property of every message to the \
 identity's name.
-2. Consume `{routes.DIRECT_REPLY}` without acks. On the same channel, publish the control request `hello` with \
-that as `reply_to`. The answer's `data` is a `Welcome`.
+2. Consume `{routes.DIRECT_REPLY}` without acks. On the same channel, publish the control request `hello` \
+with that as `reply_to`. The answer's `data` is a `Welcome`.
 3. Consume its `reply_queue` without acks, and set `reply_to` to that on every later request.
 4. A body is UTF-8 JSON: one envelope, or an array of up to {limits.FRAME_ENVELOPES}. Match answers to \
-requests by `id`. A request ends with a `result`, `discovery` or `proposal`; `pending`, `update` and `resend` \
-may come first.
+requests by `id`. A request ends with a `result`, `discovery` or `proposal`; `pending`, `update` and \
+`resend` may come first.
 """
 
 

@@ -44,9 +44,10 @@ async def test_what_really_travels_fits_exactly_one_message_of_its_channel(world
         deliver(delivery, *given)
         received.extend(decode_frame(delivery.body))
 
+    provider = await world.provider()
+    credentials = await world.identity(allow=[world.id("*")])
     monkeypatch.setattr(Link, "send", record_sent)
     monkeypatch.setattr(Delivery, "__init__", record_received)
-    provider = await world.provider()
     provider.capability(name="pay")(lambda: 1)
 
     @provider.capability(idempotent=True)
@@ -55,7 +56,7 @@ async def test_what_really_travels_fits_exactly_one_message_of_its_channel(world
             yield number
 
     await world.serve(provider)
-    agent = await world.agent()
+    agent = await world.connect(credentials["url"])
     await agent.discover("pay")
     await agent.execute(await agent.propose(world.id("pay")))
     await agent.call(world.id("pay"), {"unknown": 1})

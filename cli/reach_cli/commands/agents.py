@@ -28,7 +28,7 @@ Answer = dict[str, Any]
 
 
 def add_to(app: typer.Typer) -> None:
-    commands = {
+    commands: dict[str, Any] = {
         "add": _widening(
             "identity.add", _print_credentials, "Make an identity, and print its credentials once."
         ),

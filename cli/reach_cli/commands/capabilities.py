@@ -15,7 +15,7 @@ Target = Annotated[str, typer.Argument(help="domain/name for every version, or w
 
 
 def add_to(app: typer.Typer) -> None:
-    commands = {
+    commands: dict[str, Any] = {
         "list": list_capabilities,
         "history": history,
         "pin": pin,

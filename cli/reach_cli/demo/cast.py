@@ -5,7 +5,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 
 from agent_reach import ReachAgent
-from agent_reach.registration import register_all
+from agent_reach.registration import register_all, until_discoverable
 from reach_cli.demo import everyday, shop
 from reach_cli.errors import CommandError
 from reach_contracts.capability import CapabilitySpec
@@ -47,6 +47,7 @@ async def assembled(operator_url: str) -> AsyncIterator[Cast]:
             provider.url = urls["demo-tools"]
             await cleanup.enter_async_context(provider)
         await _set_state(operator, "active")
+        await until_discoverable(operator.connection, 60_000)
         agents = [
             await cleanup.enter_async_context(ReachAgent(urls[name], default_timeout_ms=30_000))
             for name in ("demo-assistant", "demo-clerk", "demo-manager")

@@ -121,9 +121,7 @@ class Tour:
         self._console.print(Padding.indent(table(["stage", "capability", "status", "severity"], rows), 2))
         self._console.print()
         self._console.print(
-            Padding.indent(
-                "A value is kept only if its tool lists it as safe. Of the loan, the audit holds:", 2
-            )
+            Padding.indent("The audit keeps only values that a tool lists as safe. For the loan:", 2)
         )
         loan = next(record for record in self._records if record["stage"] == "execute")
         fields = [

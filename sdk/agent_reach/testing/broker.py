@@ -30,6 +30,7 @@ UNAVAILABLE = {Status.NO_PROVIDER, Status.CIRCUIT_OPEN}
 class ScriptedBroker:
     identity = "test"
     view = None
+    _closed = False
 
     def __init__(self) -> None:
         self.capabilities = Script("answer")

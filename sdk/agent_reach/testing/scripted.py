@@ -13,7 +13,7 @@ from reach_contracts.status import Status
 
 
 class ScriptedAgent(ReachAgent):
-    """Answers as it is told to, and records what it is asked. What is not scripted raises `AssertionError`."""
+    """Answers as it is told to, and records what it is asked. An unscripted call is an `AssertionError`."""
 
     def __init__(self, *, default_timeout_ms: int | None = None) -> None:
         super().__init__(default_timeout_ms=default_timeout_ms)

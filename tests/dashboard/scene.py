@@ -6,7 +6,6 @@ import sys
 from types import SimpleNamespace
 
 from agent_reach import CallContext, Handoff, ToolError
-from reach_contracts.status import Status
 
 MARKUP = '<img src=x onerror="document.title=1"><b>bold</b>'
 
@@ -17,7 +16,7 @@ async def set_scene(world):
     @provider.capability(idempotent=True, description=f"Forecast the weather. {MARKUP}")
     async def weather(city: str) -> str:
         if city == "flaky" and failures and failures.pop():
-            raise ToolError("Try again.", status=Status.NETWORK_ERROR)
+            raise ToolError("Try again.", retryable=True)
         if city == "nowhere":
             raise ToolError("No such city.")
         return "dry"

@@ -1,4 +1,4 @@
-"""Both ends of an HTTP comparison: `serve PORT` is the tool; `call URL TOKEN BODY IN_FLIGHT SECONDS`, its callers."""
+"""Both ends of an HTTP comparison: `serve PORT`, and `call URL TOKEN BODY IN_FLIGHT SECONDS`."""
 
 import json
 import sys

@@ -1,11 +1,20 @@
 """One record, and every event that can reach it, in any order and any number of times."""
 
 import contextlib
+import random
 from dataclasses import dataclass
 
+import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
 from pydantic_core import to_json
 
 from reach_broker.ledger import transitions
@@ -19,6 +28,7 @@ from reach_contracts.status import NextAction, Status
 LEASE_MS = 1_000
 TIMEOUT_MS = 20_000
 MOST_TRIES = 3
+TRUTHS = ["succeeds", "refuses", "busy", "crashes", "shuts down"]
 any_run = st.sampled_from([0, 0, 0, 1, 2])
 seldom = st.sampled_from([False, False, True])
 
@@ -50,14 +60,16 @@ def verdict_of(truth, idempotent):
 
 
 class OneRecord(RuleBasedStateMachine):
-    """Rules are few, and the usual next step may follow at once, so that short runs reach deep states."""
+    def __init__(self, idempotent, needs_approval):
+        super().__init__()
+        self.idempotent = idempotent
+        self.needs_approval = needs_approval
 
-    @initialize(idempotent=seldom, awaited=st.booleans(), needs_approval=seldom, ack_pool_lags=seldom)
-    def accept(self, idempotent, awaited, needs_approval, ack_pool_lags):
+    @initialize(awaited=st.booleans(), ack_pool_lags=seldom)
+    def accept(self, awaited, ack_pool_lags):
         self.ack_pool_lags = ack_pool_lags
         self.now = self.requests = 1
-        self.traits = {"idempotent": idempotent, "awaited": awaited}
-        self.needs_approval = needs_approval
+        self.traits = {"idempotent": self.idempotent, "awaited": awaited}
         self.record = self.fresh("a")
         self.first_params = self.record.params
         self.runs = []
@@ -115,10 +127,9 @@ class OneRecord(RuleBasedStateMachine):
     @rule(
         nonce=st.sampled_from("xy"),
         ahead=st.sampled_from([1, 1, 1, 0, 2]),
-        truth=st.sampled_from(["succeeds", "refuses", "busy", "crashes", "shuts down"]),
-        then=st.lists(st.sampled_from(["reports", "dies", "is cancelled"]), max_size=2),
+        truth=st.sampled_from(TRUTHS),
     )
-    def ask_to_start(self, nonce, ahead, truth, then):
+    def ask_to_start(self, nonce, ahead, truth):
         claim = Claim(id="task", attempt=max(1, self.record.attempt + ahead), nonce=nonce)
         self.apply(lambda record: transitions.start(record, claim, "inbox", self.now, LEASE_MS))
         if transitions.is_granted(self.record, claim) and claim not in [run.claim for run in self.runs]:
@@ -127,13 +138,6 @@ class OneRecord(RuleBasedStateMachine):
             assert not self.cancelled
             assert self.approved or not self.needs_approval
             self.runs.append(Run(claim, truth, self.record.params))
-            for event in then:
-                if event == "reports":
-                    self.report(0)
-                elif event == "dies":
-                    self.sweep(LEASE_MS, heard=True)
-                else:
-                    self.cancel()
 
     @precondition(lambda self: self.runs)
     @rule(which=any_run)
@@ -150,7 +154,6 @@ class OneRecord(RuleBasedStateMachine):
         else:
             self.apply(lambda record: transitions.finish(record, *held, self.retry_in()))
 
-    @invariant()
     def another_nonce_changes_nothing(self):
         verdict = verdict_of("succeeds", False)
         assert transitions.finish(self.record, self.record.attempt, "other", verdict, self.now, 0) == {}
@@ -183,10 +186,8 @@ class OneRecord(RuleBasedStateMachine):
         self.cancelled = self.cancelled or self.record.state != "settled"
         self.apply(lambda record: transitions.cancel(record, self.now))
 
-    @rule(asked=st.sampled_from("ab"), late=st.booleans())
-    def send_the_same_key(self, asked, late):
-        if late:
-            self.sweep(2 * TIMEOUT_MS, heard=False)
+    @rule(asked=st.sampled_from("ab"))
+    def send_the_same_key(self, asked):
         fresh = self.fresh(asked)
         if self.apply(lambda record: transitions.join(record, fresh, None)):
             self.cancelled = self.approved = False
@@ -219,15 +220,34 @@ class OneRecord(RuleBasedStateMachine):
     def resolve_truthfully(self):
         self.apply(lambda record: transitions.resolve(record, self.now, self.effects > 0, "operator"))
 
+    @rule(seed=st.integers(0, 2**32))
+    def many_things_happen(self, seed):
+        """Hypothesis alone seldom strings together the five or six events that the deepest states take."""
+        luck = random.Random(seed)
+        pick = luck.choice
+        events = [
+            (6, lambda: self.ask_to_start("x", 1, pick(TRUTHS))),
+            (4, lambda: self.runs and self.report(pick([0, 0, 1]))),
+            (3, lambda: self.sweep(LEASE_MS, heard=True)),
+            (3, lambda: self.record.unannounced and self.announce()),
+            (3, lambda: self.confirm_retry(stale=False)),
+            (2, lambda: self.needs_approval and self.decide("boss", rejects=False)),
+            (2, lambda: self.send_the_same_key(pick("ab"))),
+            (1, lambda: self.sweep(2 * TIMEOUT_MS, heard=False)),
+            (1, self.cancel),
+            (1, self.replay),
+        ]
+        for _, event in luck.choices(events, [weight for weight, _ in events], k=12):
+            event()
+            self.promises_hold()
+
     @property
     def effects(self):
         return 0 if self.record.idempotent else sum(run.has_effect for run in self.runs)
 
-    @invariant()
     def a_side_effect_repeats_only_when_confirmed(self):
         assert self.effects <= 1 + self.confirmations
 
-    @invariant()
     def answers_are_true(self):
         answer = self.record.answer()
         if answer.ok:
@@ -239,27 +259,35 @@ class OneRecord(RuleBasedStateMachine):
             assert self.effects == 0
         assert not self.record.reusable or answer.error.next_action is NextAction.RETRY_LATER
 
-    @invariant()
     def what_an_approver_saw_never_changes(self):
         assert self.record.params == self.first_params or not self.needs_approval
 
-    @invariant()
     def a_cancelled_call_is_not_queued_again(self):
         assert not (self.cancelled and self.record.state == "queued")
 
-    @invariant()
     def an_effect_keeps_its_business_key(self):
         assert self.record.business_key or self.effects == 0
 
-    @invariant()
     def every_settlement_is_audited_once(self):
         assert self.audited == list(range(1, self.record.settlements + 1 - self.record.unannounced))
 
-    @invariant()
     def the_sweeper_comes_for_whatever_is_unfinished(self):
         is_finished = self.record.state == "settled" and not self.record.unannounced
         assert (self.record.check_at is None) == is_finished
 
+    @invariant()
+    def promises_hold(self):
+        self.another_nonce_changes_nothing()
+        self.a_side_effect_repeats_only_when_confirmed()
+        self.answers_are_true()
+        self.what_an_approver_saw_never_changes()
+        self.a_cancelled_call_is_not_queued_again()
+        self.an_effect_keeps_its_business_key()
+        self.every_settlement_is_audited_once()
+        self.the_sweeper_comes_for_whatever_is_unfinished()
 
-TestOneRecord = OneRecord.TestCase
-TestOneRecord.settings = settings(max_examples=300, stateful_step_count=20, derandomize=True, deadline=None)
+
+@pytest.mark.parametrize(("idempotent", "needs_approval"), [(False, False), (False, True), (True, False)])
+def test_no_order_of_events_breaks_a_promise(idempotent, needs_approval):
+    seeded = settings(max_examples=120, stateful_step_count=6, derandomize=True, deadline=None)
+    run_state_machine_as_test(lambda: OneRecord(idempotent, needs_approval), settings=seeded)

@@ -7,7 +7,6 @@ import sys
 from collections.abc import Iterator
 
 import uvicorn
-from fastapi import FastAPI
 from starlette.types import ASGIApp
 
 from agent_reach import ReachAgent
@@ -16,6 +15,7 @@ from agent_reach.logs import get_logger
 from reach_broker import credentials
 from reach_broker.management import Management
 from reach_gateway.apps import CallsApp, OperatorApp
+from reach_gateway.dashboard import create_dashboard
 from reach_gateway.door import Door
 from reach_gateway.settings import GatewaySettings
 from reach_workers.launch import load_settings, run_worker
@@ -74,7 +74,7 @@ class Gateway(Pool):
 
     async def started(self) -> None:
         await self._connect_agent()
-        operator_app = OperatorApp(self._door, FastAPI())
+        operator_app = OperatorApp(self._door, create_dashboard(self.settings, self.agent))
         self.requests.spawn(self._listen(self._calls_app, self._calls))
         self.requests.spawn(self._listen(operator_app, self._operators))
         self.background.every(REVOCATION_SECONDS, self._poll)

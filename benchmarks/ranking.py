@@ -2,15 +2,16 @@
 
 import argparse
 import asyncio
+import multiprocessing
 from collections import Counter
-from collections.abc import Sequence
-from itertools import count
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Future, ProcessPoolExecutor
 
 from agent_reach import ReachAgent, Status
-from benchmarks.ranking_data import Tool, catalogs, evaluate, heading, load_cases, load_rows, row
+from benchmarks.ranking_data import catalogs, evaluate, heading, load_cases, load_rows, row
 from benchmarks.ranking_stack import identity, operator_url, register
 from benchmarks.ranking_stock import stock_rankers
-from reach_broker.memory.evaluation import Case, Quality, measure
+from reach_broker.memory.evaluation import Case, Quality, labels, quality
 
 LEARNED = "metatool, after learning from history"
 TARGETS = {
@@ -25,7 +26,11 @@ _AT_ONCE = 32
 
 
 async def discovered(agent: ReachAgent, cases: Sequence[Case]) -> Quality:
-    return await measure(cases, 5, agent.discover)
+    queries, found = list({case.query for case in cases}), {}
+    for start in range(0, len(queries), _AT_ONCE):
+        batch = queries[start : start + _AT_ONCE]
+        found |= zip(batch, await asyncio.gather(*map(agent.discover, batch)), strict=True)
+    return quality(cases, [labels(case, found[case.query]) for case in cases], 5)
 
 
 def report(label: str, stock: Sequence[object], ours: Quality) -> None:
@@ -72,36 +77,47 @@ async def print_repairs(agent: ReachAgent, ids: dict[str, str]) -> None:
         row(label, *(counts[valid, column] for column in ("all", "rejected", "repaired")))
 
 
-def stock_cells(tools: Sequence[Tool], case_sets: dict[str, list[Case]]) -> dict[str, list[Quality]]:
-    rankers = stock_rankers(tools).values()
+def stock_cells(name: str) -> dict[str, list[Quality]]:
+    import torch
+
+    # The stack has the other cores.
+    torch.set_num_threads(1)
+    tools, case_sets = catalogs()[name]
+    rankers = stock_rankers(tools, [case.query for cases in case_sets.values() for case in cases]).values()
     return {label: [evaluate(ranker, cases) for ranker in rankers] for label, cases in case_sets.items()}
 
 
-async def run(url: str, with_stock: bool) -> None:
-    heading("top-1 / recall@5", *(STOCK if with_stock else ()), "Agent-Reach", "target")
-    async with ReachAgent(url) as operator:
-        # A domain's name is searched too, so these say nothing.
-        domains, ids = dict(zip(catalogs(), map("d{}".format, count()), strict=False)), {}
-        for name, (tools, case_sets) in catalogs().items():
+async def run(url: str, names: Sequence[str], stock: Mapping[str, Future[dict[str, list[Quality]]]]) -> None:
+    heading("top-1 / recall@5", *(STOCK if stock else ()), "Agent-Reach", "target")
+    # A domain's name is searched too, so these say nothing.
+    domains, ids = {name: f"d{at}" for at, name in enumerate(catalogs())}, {}
+    async with ReachAgent(url, default_timeout_ms=60_000) as operator:
+        for name in names:
+            tools, case_sets = catalogs()[name]
             ids[name] = await register(operator, domains[name], tools)
-            stock = await asyncio.to_thread(stock_cells, tools, case_sets) if with_stock else {}
             async with identity(operator, name, f"{domains[name]}/*") as agent:
                 for label, cases in case_sets.items():
-                    report(label, stock.get(label, ()), await discovered(agent, cases))
+                    ours = await discovered(agent, cases)
+                    report(label, (await asyncio.wrap_future(stock[name]))[label] if stock else (), ours)
                 if name == "metatool":
                     await teach(agent, load_cases(name, "history"), ids[name])
-                    report(LEARNED, [""] * len(stock.get(name, ())), await discovered(agent, case_sets[name]))
-        async with identity(operator, "half", f"{domains['metatool']}/*") as agent:
-            await print_half_learned(agent, ids["metatool"])
-        await print_repairs(operator, ids["sealtools"])
+                    report(LEARNED, [""] * len(stock and STOCK), await discovered(agent, case_sets[name]))
+        if "sealtools" in ids:
+            await print_repairs(operator, ids["sealtools"])
+        if "metatool" in ids:
+            async with identity(operator, "half", f"{domains['metatool']}/*") as agent:
+                await print_half_learned(agent, ids["metatool"])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--no-stock", action="store_true", help="skip the stock recipes, which are slow")
+    parser.add_argument("--only", nargs="+", choices=catalogs(), default=list(catalogs()), help="catalogs")
     arguments = parser.parse_args()
-    with operator_url() as url:
-        asyncio.run(run(url, not arguments.no_stock))
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as other:
+        stock = {name: other.submit(stock_cells, name) for name in arguments.only if not arguments.no_stock}
+        with operator_url() as url:
+            asyncio.run(run(url, arguments.only, stock))
 
 
 if __name__ == "__main__":

@@ -54,9 +54,12 @@ def stock_model(name: str = STOCK_MODEL) -> Any:
     return SentenceTransformer(name, device="cpu")
 
 
-def embeddings(texts: Sequence[str], model: str = STOCK_MODEL) -> Scorer:
+def embeddings(texts: Sequence[str], queries: Sequence[str], model: str = STOCK_MODEL) -> Scorer:
     vectors = stock_model(model).encode(list(texts), normalize_embeddings=True)
-    return lambda query: vectors @ stock_model(model).encode(query, normalize_embeddings=True)
+    asked = dict(
+        zip(queries, stock_model(model).encode(list(queries), normalize_embeddings=True), strict=True)
+    )
+    return lambda query: vectors @ asked[query]
 
 
 def rank_fusion(*scorers: Scorer, k: int = 60) -> Scorer:
@@ -67,10 +70,10 @@ def rank_fusion(*scorers: Scorer, k: int = 60) -> Scorer:
     return score
 
 
-def stock_rankers(tools: Sequence[Tool]) -> dict[str, Ranker]:
+def stock_rankers(tools: Sequence[Tool], queries: Sequence[str]) -> dict[str, Ranker]:
     """Each recipe reads a tool's name, description and parameter text."""
     texts = [f"{summary(document)} {parameter_text(document)}" for document in documents(tools)]
-    keywords, meaning = functools.cache(bm25(texts)), functools.cache(embeddings(texts))
+    keywords, meaning = functools.cache(bm25(texts)), functools.cache(embeddings(texts, queries))
 
     def ranker(scorer: Scorer) -> Ranker:
         return lambda query: [tools[at]["name"] for at in np.argsort(-scorer(query), kind="stable")[:10]]

@@ -129,7 +129,7 @@ def test_searches_stay_right_while_another_thread_writes(engine):
             engine.sync([], [document.id for document in FORECASTS])
             engine.teach("a", [Lesson(FORECASTS[70].id, "I need a taxi")])
             engine.sync(FORECASTS)
-            engine.retract("a", [Lesson("life/weather_query", "rain")])
+            engine.retract("a", [Lesson(FORECASTS[70].id, "I need a taxi")])
 
     with ThreadPoolExecutor(1) as background:
         writing = background.submit(churn)

@@ -68,10 +68,10 @@ class Quality(BaseModel):
 async def measure(
     cases: Sequence[Case], k: int, discover: Callable[[str], Awaitable[Iterable[Candidate]]]
 ) -> Quality:
-    return quality(cases, [_labels(case, await discover(case.query)) for case in cases], k)
+    return quality(cases, [labels(case, await discover(case.query)) for case in cases], k)
 
 
-def _labels(case: Case, candidates: Iterable[Candidate]) -> list[str]:
+def labels(case: Case, candidates: Iterable[Candidate]) -> list[str]:
     """Each candidate as the case spells it or, if it is not a right answer, as `domain/name`."""
 
     def label(candidate: Candidate) -> str:

@@ -1,4 +1,4 @@
-"""From similarities and keyword scores to hits and a verdict. `benchmarks/ranking_engine.py` measures them."""
+"""From similarities and keyword scores to hits and a verdict. `benchmarks.ranking_engine` measures them."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence

@@ -87,7 +87,7 @@ class Inspector:
         stored = await self._sets.read(name)
         identity = self._pool.view.identities.get(stored.identity)
         if identity is None:
-            message = f"The set '{name}' runs as '{stored.identity}', which is gone. Save or remove it."
+            message = f"The set '{name}' runs as '{stored.identity}', which is gone. Save it again."
             await self._alerts.open(RECALL_DROPPED, name, message)
             raise Refusal(Status.NOT_FOUND, message)
         origin = Origin(identity.name, identity.name, ids.new_id())
@@ -100,7 +100,7 @@ class Inspector:
         best = await self._sets.record(name, found)
         if found.recall < max(best - TOLERATED_DROP, stored.min_recall):
             message = (
-                f"Recall@{found.k} of the set '{name}' is {found.recall:.3f}. Its best was {best:.3f}, and its "
+                f"Recall@{found.k} of '{name}' is {found.recall:.3f}. Its best was {best:.3f}, and its "
                 f"minimum is {stored.min_recall:g}. See what is confused: reach evals run {name}"
             )
             await self._alerts.open(RECALL_DROPPED, name, message)

@@ -6,9 +6,13 @@ unbroken, for a whole lease.
 """
 
 import asyncio
+import contextlib
 import random
 from functools import partial
 
+from pymongo.errors import PyMongoError
+
+from agent_reach.link.amqp import LinkDown
 from agent_reach.logs import get_logger
 from reach_broker.audit.store import AuditStore
 from reach_broker.directory.view import Change, View
@@ -70,9 +74,11 @@ class Sweeper(Service):
             self._sweeping = self.pool.background.spawn(self._sweep(params.sent_at if trusted else 0))
 
     async def _sweep(self, heard_until: int) -> None:
-        await asyncio.gather(
-            self._sweep_providers(heard_until), self._sweep_records(heard_until), self._sweep_queued()
-        )
+        # What an outage cuts short is found again by the next sweep.
+        with contextlib.suppress(PyMongoError, LinkDown):
+            await asyncio.gather(
+                self._sweep_providers(heard_until), self._sweep_records(heard_until), self._sweep_queued()
+            )
 
     async def _sweep_providers(self, heard_until: int) -> None:
         """A provider whose connection has ended is gone at once. A silent one has a lease's time."""

@@ -1,6 +1,7 @@
 """The `reach` command: gathers the commands, and turns expected failures into one line."""
 
 import importlib
+import io
 import pkgutil
 import sys
 from typing import Annotated
@@ -40,6 +41,9 @@ def build_app() -> typer.Typer:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A terminal that cannot show a character gets its escape.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         build_app()()
     except Exception as error:

@@ -118,7 +118,7 @@ class ScriptedBroker:
             return Result.of(Status.ACCEPTED, task_id=result.task_id, capability_id=result.capability_id)
         if request.mode == "stream" and on_update and isinstance(result.data, list):
             for sequence, chunk in enumerate(result.data, 1):
-                on_update(Update(sequence=sequence, data=chunk))
+                on_update(Update(sequence=sequence, data=chunk, work_id=request.id))
             result.data = None
         return result
 

@@ -17,7 +17,7 @@ from reach_broker.importers.auth import Auth, HttpUrl, NoAuth
 from reach_broker.importers.documents import DocumentError, load_document
 from reach_broker.importers.short_form import to_schema
 from reach_broker.importers.tools import Tool, check_tool, explain
-from reach_contracts import ids
+from reach_contracts import ids, limits
 from reach_contracts.capability import CapabilityOptions, JsonSchema
 from reach_contracts.policies import Milliseconds
 from reach_contracts.wire import StrictModel
@@ -27,11 +27,25 @@ _UNIT_MS = {"s": 1_000, "m": 60_000, "h": 3_600_000}
 _CONFIG = ConfigDict(hide_input_in_errors=True, coerce_numbers_to_str=True)
 
 
-def _milliseconds(written: Any) -> int:
+def milliseconds(written: Any) -> int:
     if not (match := _DURATION.fullmatch(str(written).strip().lower())):
         raise ValueError("a duration looks like 15s, 500ms or 2m; a bare number is seconds")
     unit = match[2] or "s"
     return round(float(match[1]) * (1 if unit == "ms" else _UNIT_MS[unit[0]]))
+
+
+def _duration(written: Any) -> str:
+    if not 0 < (length := milliseconds(written)) <= limits.LONGEST_TIMEOUT_MS:
+        raise ValueError("a duration is more than nothing, and at most a year")
+    return f"{length}ms" if length % 1_000 else f"{length // 1_000}s"
+
+
+Duration = Annotated[str, BeforeValidator(_duration)]
+
+
+class AgentBinding(StrictModel):
+    tool: str
+    stream: bool = False
 
 
 class _Section(StrictModel):
@@ -49,6 +63,7 @@ class Endpoint(_Section):
     timeout_ms: Milliseconds = 15_000
     """Written as `timeout: 15s`."""
     health_url: HttpUrl | None = None
+    health_interval: Duration = "5s"
 
     @model_validator(mode="before")
     @classmethod
@@ -57,7 +72,7 @@ class Endpoint(_Section):
             return {"url": endpoint}
         if isinstance(endpoint, dict) and "timeout" in endpoint and "timeout_ms" not in endpoint:
             endpoint = dict(endpoint)
-            endpoint["timeout_ms"] = _milliseconds(endpoint.pop("timeout"))
+            endpoint["timeout_ms"] = milliseconds(endpoint.pop("timeout"))
         return endpoint
 
 
@@ -69,6 +84,8 @@ class AgentCapability(_Section, CapabilityOptions):
         default={"type": "object"}, validation_alias=AliasChoices("input", "input_schema", "parameters")
     )
     output: JsonSchema | None = Field(default=None, validation_alias=AliasChoices("output", "output_schema"))
+    stream: bool = False
+    """The service answers with a series of chunks, and `output` describes one."""
 
     @field_validator("output", mode="before")
     @classmethod
@@ -121,13 +138,13 @@ class AgentFile(_Section):
 
     def _tool(self, capability: AgentCapability) -> Tool:
         tool = capability.model_dump(
-            mode="json", exclude_defaults=True, exclude={"id", "input", "output"}
+            mode="json", exclude_defaults=True, exclude={"id", "input", "output", "stream"}
         ) | {
             "name": capability.id,
             "description": capability.description or self.description,
             "version": capability.version or self.version,
             "input_schema": capability.input,
-            "output_schema": capability.output,
+            "output_schema": _list_of(capability.output) if capability.stream else capability.output,
             "tags": self.tags | capability.tags,
             "auth": self.auth.type,
             "timeout_hint_ms": capability.timeout_hint_ms or self.endpoint.timeout_ms,
@@ -136,6 +153,14 @@ class AgentFile(_Section):
             # Each guard's `kind` is a default, yet it is what tells them apart.
             tool["guards"] = [guard.model_dump(mode="json") for guard in capability.guards]
         return {field: value for field, value in tool.items() if value is not None}
+
+
+def _list_of(chunk: JsonSchema | None) -> JsonSchema | None:
+    # References are resolved from the root, so definitions must be found there too.
+    return chunk and {key: chunk[key] for key in ("$defs", "definitions") if key in chunk} | {
+        "type": "array",
+        "items": chunk,
+    }
 
 
 def read_agent_file(data: bytes) -> AgentFile:

@@ -8,13 +8,22 @@ from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
 
 from reach_contracts.wire import StrictModel
 
-_REFERENCE = re.compile(r"\$\{([A-Za-z_]\w{0,127})\}|env:([A-Za-z_]\w{0,127})", re.A)
+SECRET_NAME = re.compile(r"[A-Za-z_]\w{0,127}", re.A)
+_REFERENCE = re.compile(rf"\$\{{({SECRET_NAME.pattern})\}}|env:({SECRET_NAME.pattern})", re.A)
+
+
+def check_secret_name(name: str) -> str:
+    if not SECRET_NAME.fullmatch(name):
+        raise ValueError("a secret's name is letters, digits and underscores, as a variable's is")
+    if name.upper().startswith("REACH_"):
+        raise ValueError("REACH_* names are the broker's own; give the secret another name")
+    return name
 
 
 def _reference(text: str) -> str:
     if not (match := _REFERENCE.fullmatch(text)):
         raise ValueError("name the secret as env:NAME or ${NAME}, and set NAME where the bridge runs")
-    return f"env:{match[1] or match[2]}"
+    return f"env:{check_secret_name(match[1] or match[2])}"
 
 
 def _http_url(url: str) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from reach_broker.importers.documents import DocumentError, Json, decode, load_json
+from reach_broker.importers.short_form import to_schema
 from reach_broker.importers.tools import Skipped, Tool, check_tool
 from reach_broker.schemas.spelling import intended_names, plain
 from reach_contracts.capability import CapabilityOptions
@@ -64,6 +65,8 @@ def read_entry(entry: Json) -> Tool:
         for key, value in entry.items():
             if value and (intended_names(key, ["input_schema", "parameters"]) or plain(key) == "schema"):
                 raise ValueError(f"{key!r} is not a known key; name it input_schema")
+    if _is_short_form(entry.get("parameters")):
+        tool["input_schema"] = to_schema(entry["parameters"])
     if "inputSchema" in entry:
         # An MCP server's word on this, in any spelling, counts only if the operator says so.
         tool.pop("idempotent", None)
@@ -74,6 +77,13 @@ def read_entry(entry: Json) -> Tool:
     tool.setdefault("input_schema", {"type": "object"})
     check_tool(tool)
     return tool
+
+
+def _is_short_form(parameters: Json) -> bool:
+    """Read as a JSON Schema, `{city: {type: string}}` would let every call through unchecked."""
+    if not isinstance(parameters, dict) or not parameters or "properties" in parameters:
+        return False
+    return parameters.get("type") not in ("object", "dict")
 
 
 def _entries(text: str) -> Iterator[tuple[int, Json]]:

@@ -1,0 +1,1 @@
+"""Bridges: ordinary providers that serve HTTP agents, OpenAPI operations and MCP servers."""

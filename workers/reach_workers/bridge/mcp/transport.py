@@ -1,0 +1,75 @@
+"""How JSON-RPC messages reach an MCP server."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from agent_reach import ToolError
+from reach_workers.bridge.failures import NoAnswer
+from reach_workers.bridge.http import json_or_none
+
+Message = dict[str, Any]
+
+
+class SessionExpired(ToolError):
+    """The server no longer knows the session, and so did not take the request."""
+
+
+class Transport:
+    def __init__(self) -> None:
+        self.on_message: Callable[[Message], None] = lambda _: None
+        """Takes the server's own requests and notifications."""
+        self.on_lost: Callable[[], None] = lambda: None
+        self._awaited: dict[int, asyncio.Future[Message]] = {}
+
+    async def connect(self) -> None:
+        """Start afresh, dropping whatever connection or session there was."""
+        raise NotImplementedError
+
+    async def ask(self, request: Message, headers: dict[str, str], chain_token: str | None = None) -> Message:
+        """The response. Raises a `ToolError` only if the server cannot have taken the request."""
+        raise NotImplementedError
+
+    async def tell(self, message: Message, headers: dict[str, str]) -> None:
+        raise NotImplementedError
+
+    async def listen(self, headers: dict[str, str]) -> None:
+        """Receive the server's notifications, if they need a channel of their own."""
+
+    async def close(self) -> None:
+        raise NotImplementedError
+
+    def quote(self, text: str) -> str:
+        """The server's own words, fit to show its caller."""
+        return text
+
+    async def _exchange(self, request: Message, send: Callable[[], Awaitable[None]]) -> Message:
+        """For transports on which all responses share one stream."""
+        response = self._awaited[request["id"]] = asyncio.get_running_loop().create_future()
+        try:
+            await send()
+            return await response
+        finally:
+            del self._awaited[request["id"]]
+
+    def _receive(self, text: bytes | str) -> Message | None:
+        """Returns a response that nobody here awaits. What is not JSON-RPC, such as a log line, is ignored."""
+        decoded, unclaimed = json_or_none(text), None
+        for message in decoded if isinstance(decoded, list) else [decoded]:
+            if not isinstance(message, dict) or "jsonrpc" not in message:
+                continue
+            if "method" in message:
+                self.on_message(message)
+            elif "result" in message or "error" in message:
+                waiting = self._awaited.get(message["id"]) if isinstance(message.get("id"), int) else None
+                if waiting is None:
+                    unclaimed = message
+                elif not waiting.done():
+                    waiting.set_result(message)
+        return unclaimed
+
+    def _lose(self, reason: str) -> None:
+        for waiting in self._awaited.values():
+            if not waiting.done():
+                waiting.set_exception(NoAnswer(reason))
+        self.on_lost()

@@ -29,6 +29,7 @@ SERVICES = {
     "execution": Service(("reach_workers", "execution")),
     "validation": Service(("reach_workers", "validation")),
     "discovery": Service(("reach_workers", "discovery"), prepare="reach_broker.search.prepare"),
+    "bridge": Service(("reach_workers", "bridge")),
     "gateway": Service(("reach_gateway",), ports={"gateway": 8080, "operator": 8081}),
 }
 

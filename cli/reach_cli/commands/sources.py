@@ -223,7 +223,7 @@ def describe(outcome: "Imported", verb: str) -> None:
     count = len(outcome.registered)
     say(f"{verb} {count:,} tool{'' if count == 1 else 's'}" + (f" ({', '.join(counts)})." if counts else "."))
     for each in outcome.disabled:
-        say(f"Disabled until an operator runs `reach capability enable {each}`.")
+        say(f"Disabled until an operator runs `reach capabilities enable {each}`.")
 
 
 def _say_next_steps(outcome: "Imported") -> None:

@@ -25,7 +25,7 @@ class Bridge:
     def __init__(self, source: SourceRef, url: str, service: Service) -> None:
         self._source = source
         # `_using` lets only messages that the bridge wrote get this far.
-        self._provider = Provider(source.domain, url, drain_ms=DRAIN_MS, show_errors=True)
+        self._provider = Provider(source.domain, url, show_errors=True)
         self._service = service
         self._bindings: Bindings = {}
         self._offered: Bindings = {}
@@ -40,8 +40,9 @@ class Bridge:
         await self._provider.__aenter__()
         self._watching = self._background.spawn(self._service.watch(self._note_health))
 
-    async def stop(self) -> None:
-        """Takes no more calls, and finishes those in hand."""
+    async def stop(self, *, drain: bool = True) -> None:
+        """Takes no more calls, and with `drain` finishes those in hand."""
+        self._provider.drain_ms = DRAIN_MS if drain else 0
         if self._watching:
             self._watching.cancel()
         await self._provider.__aexit__()

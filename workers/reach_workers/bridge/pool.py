@@ -147,7 +147,9 @@ class BridgePool(Pool):
 
     def _halt(self, post: Post) -> None:
         if post.bridge:
-            stopping = asyncio.create_task(post.bridge.stop())
+            # An identity that is gone could never report an outcome.
+            drain = post.stored is not None and post.stored.source.identity in self.view.identities
+            stopping = asyncio.create_task(post.bridge.stop(drain=drain))
             self._stopping_bridges.add(stopping)
             stopping.add_done_callback(self._stopping_bridges.discard)
         post.bridge = post.serving = None

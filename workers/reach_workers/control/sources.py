@@ -241,8 +241,8 @@ class Sources(Service):
             stored = await self._store.get(name)
             if stored is None or not rights.may_manage(incoming.identity, stored) or incoming.origin.chain:
                 raise Refusal(Status.NOT_FOUND, f"You have no source {name}. See `reach bridge list`.")
-            retired = await self.pool.commit(decide)
             await management.delete_user(name)
+            retired = await self.pool.commit(decide)
             for nested in (False, True):
                 await management.delete_queue(routes.work_queue(name, name, nested=nested))
             await self._store.delete(name)

@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Callable
 from typing import Any
 
+from mcp.shared.inbound import encode_header_value, mcp_param_headers
 from pydantic_core import to_json
 
 from agent_reach import CallContext, ToolError
@@ -82,9 +83,6 @@ class McpClient:
     async def call_tool(
         self, name: str, arguments: dict[str, Any], mirrored: dict[str, list[str]], ctx: CallContext
     ) -> Message:
-        # Here, since importing `mcp` costs a process that never meets an MCP server 25 MB.
-        from mcp.shared.inbound import encode_header_value, mcp_param_headers
-
         headers = call_headers(ctx) | {"Mcp-Name": encode_header_value(name)}
         headers |= mcp_param_headers({tuple(path): header for header, path in mirrored.items()}, arguments)
         token = next(self._numbers)

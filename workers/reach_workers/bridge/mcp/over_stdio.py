@@ -1,4 +1,4 @@
-"""An MCP server as a child process. Only `reach bridge mcp` uses this; the bridge pool never runs a command."""
+"""An MCP server as a child process. Only `reach bridge mcp` uses this, never the bridge pool."""
 
 import asyncio
 import contextlib

@@ -53,7 +53,7 @@ class Transport:
             del self._awaited[request["id"]]
 
     def _receive(self, text: bytes | str) -> Message | None:
-        """Returns a response that nobody here awaits. What is not JSON-RPC, such as a log line, is ignored."""
+        """Returns a response that nobody here awaits. Anything but JSON-RPC, such as logs, is ignored."""
         decoded, unclaimed = json_or_none(text), None
         for message in decoded if isinstance(decoded, list) else [decoded]:
             if not isinstance(message, dict) or "jsonrpc" not in message:

@@ -1,11 +1,6 @@
-import os
-import socket
-import subprocess
-import time
-
 import pytest
 
-from tests.gateway.support import REACH, Http, Shop
+from tests.gateway.support import Http, Shop, own_gateway
 
 
 @pytest.fixture
@@ -39,27 +34,9 @@ def http(buyer, http_as):
 
 @pytest.fixture(scope="package")
 def hasty_url(stack):
-    """A second gateway, run by `reach gateway`, with little patience and little room."""
-    with socket.create_server(("127.0.0.1", 0)) as one, socket.create_server(("127.0.0.1", 0)) as other:
-        port, operator_port = one.getsockname()[1], other.getsockname()[1]
-    ready = stack.home / "hasty.ready"
-    env = os.environ | {
-        "REACH_HOME": str(stack.home),
-        "REACH_READY_FILE": str(ready),
-        "REACH_MCP_WAIT_MS": "700",
-        "REACH_GATEWAY_OPEN_REQUESTS": "8",
-    }
-    command = [*REACH, "gateway", f"--port={port}", f"--operator-port={operator_port}"]
-    with subprocess.Popen(command, env=env) as process:
-        try:
-            while not ready.exists():
-                assert process.poll() is None
-                time.sleep(0.05)
-            yield f"http://127.0.0.1:{port}"
-        finally:
-            process.terminate()
-    ready.unlink()
-    assert process.returncode == 0
+    """A second gateway, with little patience and little room."""
+    with own_gateway(stack, REACH_MCP_WAIT_MS="700", REACH_GATEWAY_OPEN_REQUESTS="8") as (url, _):
+        yield url
 
 
 @pytest.fixture

@@ -3,7 +3,11 @@
 import asyncio
 import contextlib
 import json
+import os
+import socket
+import subprocess
 import sys
+import time
 from pathlib import Path
 
 import httpx
@@ -119,3 +123,22 @@ async def output_of(*command, stdin=None, check=True, **options):
             process.kill()
     assert process.returncode == 0 or not check, printed.decode()[-6_000:]
     return printed.decode()
+
+
+@contextlib.contextmanager
+def own_gateway(stack, **env):
+    """One more gateway, run by `reach gateway`: its URL and its process."""
+    with socket.create_server(("127.0.0.1", 0)) as one, socket.create_server(("127.0.0.1", 0)) as other:
+        port, operator_port = one.getsockname()[1], other.getsockname()[1]
+    ready = stack.home / f"gateway-{port}.ready"
+    env |= {"REACH_HOME": str(stack.home), "REACH_READY_FILE": str(ready)}
+    command = [*REACH, "gateway", f"--port={port}", f"--operator-port={operator_port}"]
+    with subprocess.Popen(command, env=os.environ | env) as process:
+        try:
+            while not ready.exists():
+                assert process.poll() is None
+                time.sleep(0.05)
+            ready.unlink()
+            yield f"http://127.0.0.1:{port}", process
+        finally:
+            process.terminate()

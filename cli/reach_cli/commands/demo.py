@@ -29,10 +29,6 @@ def demo(
         note(f"Starting Agent-Reach in {stack.home}. It stops again when the demo ends.")
     with stack:
         url = local_url("operator", "check `reach status`")
-        if live:
-            for name, address in stack.status().addresses.items():
-                if name in ("dashboard", "operator"):
-                    say(f"{name.capitalize()}: {address}")
         run(_perform(url, live, seconds))
 
 
@@ -49,7 +45,7 @@ async def _perform(operator_url: str, live: bool, seconds: float | None) -> None
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
     async with assembled(operator_url) as cast:
         if live:
-            say("Traffic is flowing. Watch it on the dashboard or with `reach top`. Ctrl-C stops it.")
+            say("Traffic is flowing. Watch it with `reach dashboard` or `reach top`. Ctrl-C stops it.")
         show = asyncio.create_task(Traffic(cast).run(seconds) if live else Tour(cast).run())
         stopper = asyncio.create_task(stopping.wait())
         stopper.add_done_callback(lambda _: show.cancel())

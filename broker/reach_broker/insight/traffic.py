@@ -13,8 +13,8 @@ from reach_broker.insight.latency import percentile
 from reach_broker.mongo import EXPIRY_INDEX, Database, Document, expiry
 
 Period = Literal["5m", "1h", "24h"]
-FLUSH_SECONDS = 2
 SAMPLE_MS = 5_000
+FLUSH_MS = SAMPLE_MS // 2
 HOUR_MS = 3_600_000
 BUSIEST = 1_000
 
@@ -69,7 +69,7 @@ class Traffic:
     async def history(self, period: Period, now: int) -> list[Document]:
         """Oldest first, with no gaps. Each point has its start `at`, and the `seconds` that it covers."""
         step_ms, points = RESOLUTIONS[period]
-        counted_until = now - FLUSH_SECONDS * 1000
+        counted_until = now - FLUSH_MS
         # A point that has barely begun would show as a dip.
         last = (counted_until - SAMPLE_MS) // step_ms * step_ms
         starts = range(last - (points - 1) * step_ms, last + 1, step_ms)

@@ -1,5 +1,6 @@
-"""Counts calls for the dashboard, in memory, and writes the sums every other second. Idle, it writes nothing."""
+"""Counts calls for the dashboard, and writes the sums every few seconds. Idle, it writes nothing."""
 
+import asyncio
 from collections import Counter, defaultdict
 from typing import TYPE_CHECKING
 
@@ -7,7 +8,7 @@ from pydantic_core import to_json
 
 from reach_broker.insight.latency import bin_of
 from reach_broker.insight.queues import SHARED
-from reach_broker.insight.traffic import FLUSH_SECONDS, HOUR_MS, SAMPLE_MS, Traffic
+from reach_broker.insight.traffic import FLUSH_MS, HOUR_MS, SAMPLE_MS, Traffic
 from reach_contracts import ids
 from reach_contracts.audit import AckEvent
 from reach_contracts.status import STATUS_TABLE
@@ -30,7 +31,7 @@ class Tally(Extension):
         self._traffic = Traffic(pool.database)
         self._ended: Counter[tuple[int, str | None, str, int, bool, bool]] = Counter()
         self._acks: Counter[str] = Counter()
-        pool.background.every(FLUSH_SECONDS, self._flush)
+        pool.background.every(0, self._flush_on_the_beat)
 
     async def stored(self, events: list[AckEvent], repeats: set[int]) -> None:
         if not events:
@@ -58,11 +59,16 @@ class Tally(Extension):
         if self.pool.directory.reachable:
             await self._flush()
 
+    async def _flush_on_the_beat(self) -> None:
+        """In step with the history's points, so that steady traffic draws a steady line."""
+        await asyncio.sleep((FLUSH_MS - ids.now_ms() % FLUSH_MS) / 1000)
+        await self._flush()
+
     async def _flush(self) -> None:
         points: defaultdict[int, Counter[str]] = defaultdict(Counter)
         capabilities: defaultdict[tuple[int, str], Counter[str]] = defaultdict(Counter)
         if taken := self._take_intake():
-            points[(ids.now_ms() - FLUSH_SECONDS * 500) // SAMPLE_MS] = taken
+            points[(ids.now_ms() - FLUSH_MS // 2) // SAMPLE_MS] = taken
         ended, self._ended = self._ended, Counter()
         for (step, capability_id, status, duration, recorded, served), calls in ended.items():
             tallies = [points[step]]

@@ -27,15 +27,15 @@ const PULSE_MS = 5000;
 const find = (selector) => document.querySelector(selector);
 const counters = { tasks: h("span.badge.accent", { hidden: "" }), alerts: h("span.badge.warn", { hidden: "" }) };
 
-function show(...content) {
+function show(draw) {
   dispatchEvent(new Event("leave-page"));
-  fill(find("main"), content);
+  fill(find("main"), draw());
 }
 
 function showLoggedOut(message) {
   document.body.classList.add("logged-out");
   fill(find("#pulse"));
-  show(h("div.card.welcome", h("img", { src: "logo.svg", alt: "" }), h("h1", "Agent-Reach"), h("p.muted", withCommands(message))));
+  show(() => h("div.card.welcome", h("img", { src: "logo.svg", alt: "" }), h("h1", "Agent-Reach"), h("p.muted", withCommands(message))));
 }
 
 function drawPulse({ findings, counts }) {
@@ -62,7 +62,7 @@ async function navigate() {
   fill(find("nav"), [...PAGES].map(([each, [draw, label, outline]]) =>
     h("a", { href: link(each), "aria-current": draw === page && "page" }, icon(outline), label, counters[each])));
   if (!find("#pulse .live")) fill(find("#pulse"), live(() => ask("pipeline"), drawPulse, PULSE_MS));
-  show(page(params));
+  show(() => page(params));
 }
 
 function switchTheme() {

@@ -41,7 +41,7 @@ export default function audit({ caller, capability, status, session_id, trace_id
       table(COLUMNS, rows, "No record matches.", (record) => isDenial(record.status)),
       pager(after, rows.length === PAGE && rows.at(-1).id));
   return [
-    heading("Audit", "Who called what, and how it ended. Values are not kept.",
+    heading("Audit", "Who called what, and how it ended. Values show only where a capability marks them as safe.",
       h("div.row",
         h("button", { onclick: () => (location.hash = here({ status: "denied", after: "" })) }, "Denials only"),
         h("button", { onclick: () => (location.hash = link("audit")) }, "Clear filters"),

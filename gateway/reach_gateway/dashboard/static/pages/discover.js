@@ -9,10 +9,10 @@ const VERDICTS = { clear: ["good", "clear match"], close_call: ["warn", "close c
 
 const ranking = ({ verdict, candidates }) =>
   table([
-    ["Score", (row) => h("div.row", row.score.toFixed(3), meter("accent", row.score)), "number"],
     [["Candidate ", badge(...VERDICTS[verdict])], (row) => capabilityLink(row.capability_id), "clip"],
     ["Description", (row) => row.description, "clip.muted"],
     ["Health", (row) => healthBadge(row.health)],
+    ["Score", (row) => h("div.row", row.score.toFixed(3), meter("accent", row.score)), "number"],
   ], candidates, "This identity finds nothing for that request.");
 
 export function discoverBox({ query, identity = "operator" }) {

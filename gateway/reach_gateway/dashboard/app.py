@@ -26,7 +26,7 @@ from reach_gateway.settings import GatewaySettings
 READS = {
     *("capability.board", "capability.report", "trace.get", "trace.list", "task.list", "task.get"),
     *("approval.list", "dead_letter.list", "dead_letter.get", "audit.find", "identity.list"),
-    *("alert.list", "digest.get", "hint.list"),
+    *("alert.list", "digest.get"),
 }
 ACTIONS = {"task.cancel", "task.replay", "task.resolve", "approval.decide", "dead_letter.replay"}
 BODY_BYTES = 64 * limits.KIB

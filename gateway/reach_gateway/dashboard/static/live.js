@@ -4,6 +4,8 @@ import { fill, h } from "./dom.js";
 import { banner } from "./widgets.js";
 
 const REFRESH_MS = 2500;
+// Each refusal is audited, so a page that is left open on an error asks less often.
+const AFTER_ERROR_MS = 15_000;
 
 /** `draw` runs only when the data has changed. The last data stays in view under an error. */
 export function live(load, draw, everyMs = REFRESH_MS) {
@@ -13,6 +15,7 @@ export function live(load, draw, everyMs = REFRESH_MS) {
   let shown, timer;
 
   async function refresh() {
+    let pauseMs = everyMs;
     try {
       const data = await load();
       const text = JSON.stringify(data);
@@ -25,9 +28,10 @@ export function live(load, draw, everyMs = REFRESH_MS) {
     } catch (error) {
       fill(problem, banner("bad", error.message, shown && "What is below is out of date."));
       if (!shown) fill(content);
+      pauseMs = Math.max(everyMs, AFTER_ERROR_MS);
     }
     clearTimeout(timer);
-    if (everyMs) timer = setTimeout(tick, everyMs);
+    if (everyMs) timer = setTimeout(tick, pauseMs);
   }
 
   function tick() {

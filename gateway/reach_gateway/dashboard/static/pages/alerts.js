@@ -9,7 +9,7 @@ const alertTable = (rows) =>
     ["Raised", (alert) => time(alert.at)],
     ["Kind", (alert) => badge(alert.open ? "warn" : "plain", words(alert.kind) + (alert.open ? "" : ", closed"))],
     ["What to do", (alert) => withCommands(alert.message), "prose"],
-  ], rows, "Nothing needs an operator."));
+  ], rows, "No alert."));
 
 const digest = ({ week, partial, failures }) =>
   card("Weekly digest", `${week}${partial ? " so far" : ""} · the commonest failures`, table([
@@ -18,7 +18,7 @@ const digest = ({ week, partial, failures }) =>
     ["Failures", (row) => number(row.count), "number"],
     ["Of calls", (row) => number(row.calls), "number"],
     ["When", (row) => row.when],
-    ["What repaired it", (row) => row.repair, "prose"],
+    ["What repaired it", (row) => row.repair && withCommands(row.repair), "prose"],
   ], failures, "No failure that week."));
 
 export default function alerts({ show = "", week }) {

@@ -1,14 +1,22 @@
 import { ask } from "../api.js";
 import { detailsButton } from "../dialogs.js";
 import { h } from "../dom.js";
+import { NONE } from "../format.js";
 import { live } from "../live.js";
 import { link } from "../route.js";
 import { badge, card, field, filters, heading, json, table } from "../widgets.js";
 
 const MOST_ROWS = 200;
-const ROLES = { operator: "everything", gateway: "acts for others", dev: "what it provides" };
+const BY_ROLE = {
+  operator: { allow: "everything", approve: "everything" },
+  gateway: { allow: "acts for others" },
+  dev: { allow: "what it provides", provide: "anything new" },
+};
 
-const globs = (tone, list) => (list.length ? h("div.row", list.map((glob) => badge(`${tone}.glob`, glob))) : null);
+const rights = (kind, tone, show = String) => (identity) =>
+  identity[kind].length
+    ? h("div.row", identity[kind].map((grant) => badge(`${tone}.glob`, show(grant))))
+    : h("span.muted", BY_ROLE[identity.role]?.[kind] ?? NONE);
 
 function withTerms({ glob, approval, params, from_user: fromUser }) {
   const terms = [approval && "approval", params && "limited parameters", Object.keys(fromUser).length && "bound to user"].filter(Boolean);
@@ -17,9 +25,9 @@ function withTerms({ glob, approval, params, from_user: fromUser }) {
 
 const COLUMNS = [
   ["Identity", ({ name, role }) => [name, " ", role !== "agent" && badge("plain", "built in")], "nowrap"],
-  ["May call", ({ allow, role }) => globs("accent", allow.map(withTerms)) ?? h("span.muted", ROLES[role] ?? "nothing")],
-  ["May provide", ({ provide }) => globs("good", provide)],
-  ["May approve", ({ approve }) => globs("warn", approve)],
+  ["May call", rights("allow", "accent", withTerms)],
+  ["May provide", rights("provide", "good")],
+  ["May approve", rights("approve", "warn")],
   ["", (identity) => h("div.row",
     h("a", { href: link("audit", { caller: identity.name }) }, "Audit"),
     detailsButton(identity.name, () => json(identity))), "number"],

@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: help install demo test test-slow chaos bench lint format constraints settings
+.PHONY: help install demo test test-slow chaos bench lint format constraints settings spec
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /make \1: /p' Makefile
@@ -32,7 +32,7 @@ lint: install ## Check style, types and the direction of imports
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/mypy infra/scripts
+	$(BIN)/mypy infra/scripts contracts/generate.py
 	$(BIN)/lint-imports
 
 format: install ## Fix what ruff can fix
@@ -44,3 +44,6 @@ constraints: ## Pin the versions that are now in .venv
 
 settings: ## Write docs/settings.md from the code
 	$(BIN)/python -m tests.ops.settings_page
+
+spec: install ## Regenerate the AsyncAPI document, the JSON Schemas and the status table
+	$(BIN)/python contracts/generate.py

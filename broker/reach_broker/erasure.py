@@ -81,7 +81,9 @@ class Erasure:
 
     async def delete_documents(self) -> dict[str, int]:
         names = sorted(set(await self._database.collection_names()) - _NOT_DELETED_FROM)
-        deleted = {name: (await self._database[name].delete_many(self._concerned)).deleted_count for name in names}
+        deleted = {
+            name: (await self._database[name].delete_many(self._concerned)).deleted_count for name in names
+        }
         return {name: count for name, count in deleted.items() if count}
 
 

@@ -58,7 +58,9 @@ class Restore:
         if not replace and (view.capabilities or any(i.role == "agent" for i in view.identities.values())):
             raise BackupError("This installation holds data. Add --replace to overwrite it with the backup.")
         if taken := await self._logins.foreign() & {login["name"] for login in self._contents.logins}:
-            raise BackupError(f"RabbitMQ has a user '{min(taken)}' that is not the broker's. Rename it first.")
+            raise BackupError(
+                f"RabbitMQ has a user '{min(taken)}' that is not the broker's. Rename it first."
+            )
 
     async def write(self) -> Document:
         # Records that are here are newer than the backup's, and know of keys that it does not.

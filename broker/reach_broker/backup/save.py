@@ -16,12 +16,16 @@ LIVE_ONLY = {"heartbeats"}
 """It describes processes, and means nothing without them."""
 
 
-async def save(database: Database, logins: Logins, settings: Settings, archive: ArchiveWriter) -> Counter[str]:
+async def save(
+    database: Database, logins: Logins, settings: Settings, archive: ArchiveWriter
+) -> Counter[str]:
     """Returns the number of documents by collection."""
     archive.add({"at": ids.now_ms(), "format": FORMAT_VERSION, "secret": settings.secret.get_secret_value()})
     counts: Counter[str] = Counter()
     # The directory goes last, so that it has every capability and identity that the rest names.
-    for name in sorted(set(await database.collection_names()) - LIVE_ONLY, key=lambda n: (n == "directory", n)):
+    for name in sorted(
+        set(await database.collection_names()) - LIVE_ONLY, key=lambda n: (n == "directory", n)
+    ):
         block = bytearray()
         async for document in database[name].find().sort("_id"):
             block += bson.encode(document)

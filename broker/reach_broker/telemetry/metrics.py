@@ -59,6 +59,9 @@ def exposition(samples: Iterable[Sample]) -> bytes:
 
     class Scrape:
         def collect(self) -> list[client.Metric]:
-            return [*client.PROCESS_COLLECTOR.collect(), *(each for each in families.values() if each.samples)]
+            return [
+                *client.PROCESS_COLLECTOR.collect(),
+                *(each for each in families.values() if each.samples),
+            ]
 
     return client.generate_latest(Scrape())

@@ -37,7 +37,9 @@ class SpanExporter:
         base = (settings.otlp_endpoint or "").rstrip("/").removesuffix("/v1/traces")
         self._url = f"{base}/v1/traces"
         listed = settings.otlp_headers.get_secret_value().split(",") if settings.otlp_headers else []
-        headers = {name.strip(): unquote(text.strip()) for name, _, text in (h.partition("=") for h in listed)}
+        headers = {
+            name.strip(): unquote(text.strip()) for name, _, text in (h.partition("=") for h in listed)
+        }
         self._http = httpx.AsyncClient(headers=headers | {"Content-Type": "application/x-protobuf"})
         # The last 56 bits of a trace id are random, so every worker decides alike.
         self._lowest_sampled = f"{round((1 - settings.otlp_sample) * 2**56):015x}"

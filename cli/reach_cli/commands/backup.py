@@ -102,7 +102,9 @@ def _restore_local_stack(contents: "Contents", replace: bool) -> dict[str, Any]:
     if servers.status().running:
         raise CommandError("The stack is running. Run `reach down` first.")
     with servers:
-        return run(_restore(servers.settings(), contents, replace, lambda: servers.keep_secret(contents.secret)))
+        return run(
+            _restore(servers.settings(), contents, replace, lambda: servers.keep_secret(contents.secret))
+        )
 
 
 async def _save(settings: "Settings", archive: "ArchiveWriter") -> dict[str, int]:

@@ -49,4 +49,5 @@ async def call_over_http(gateway, credentials, capability, params, **headers):
             json={"jsonrpc": "2.0", "id": 1, "method": "execute", "params": call},
             headers={"Authorization": f"Bearer {credentials['token']}", **headers},
         )
-    return response.json()["result"]
+    answer = response.json()
+    return answer.get("result") or answer["error"]["data"]

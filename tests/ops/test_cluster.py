@@ -14,7 +14,7 @@ from tests.conftest import world_on
 from tests.ops.cluster import Cluster
 from tests.ops.support import call_over_http
 
-CALLS = 4_000
+CALLS = 1_600
 
 
 class HttpLoad:

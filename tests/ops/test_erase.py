@@ -73,8 +73,15 @@ async def test_a_planted_string_is_gone_everywhere_and_nothing_runs_again(world)
     await eventually(lambda: collections_with(world.stack, PLANTED) >= stores)
     assert await world.audit(params={"note": PLANTED})
 
+    await ada.discover(f"repeat the note {PLANTED}", domain_filter=[world.domain])
+
     report = await erase(world, ADA)
 
+    # This call would be put down to that last query, if anything still remembered it.
+    await agent.call(world.id("echo"), {"note": "plain"})
+    await bob.discover("a lesson that comes later", domain_filter=[world.domain])
+    await bob.call(world.id("echo"), {"note": "plain"})
+    await eventually(lambda: "lessons" in collections_with(world.stack, "a lesson that comes later"))
     for text in (PLANTED, ADA):
         assert collections_with(world.stack, text) == set()
         assert files_with(world.stack, text) == []

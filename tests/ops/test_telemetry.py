@@ -1,7 +1,10 @@
 import json
 import re
+import subprocess
 import threading
+from contextlib import closing
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import urlencode
 
 import psutil
 import pytest
@@ -10,11 +13,14 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from opentelemetry.sdk.trace import TracerProvider
 
 from agent_reach import CallContext, ToolError
+from reach_broker.settings import default_cache
 from reach_broker.telemetry.calls import CallCounts
 from reach_broker.telemetry.metrics import METRICS
 from reach_broker.telemetry.settings import TelemetrySettings
 from reach_broker.telemetry.spans import MOST_WAITING, SpanExporter
 from reach_contracts import ids
+from reach_infra.install import Package, install
+from reach_infra.ports import PortClaims, accepts
 from tests.ops.support import ROOT, call_over_http, get, measured, metrics_urls, scrape
 from tests.world import eventually
 
@@ -218,3 +224,40 @@ async def test_a_worker_without_rabbitmq_is_alive_but_not_ready(spare_stack):
     finally:
         spare_stack.release("rabbitmq")
     await eventually(lambda: get(f"{url}/readyz").status_code == 200, 60)
+
+
+@pytest.mark.slow
+async def test_prometheus_scrapes_the_stack_runs_every_query_and_raises_an_alert(spare_world, tmp_path):
+    world = spare_world
+    config = yaml.safe_load((ROOT / "infra/prometheus/prometheus.yml").read_text())
+    config["global"] = {"scrape_interval": "2s", "evaluation_interval": "2s"}
+    config["rule_files"] = [str(ROOT / "infra/prometheus/alerts.yml")]
+    [job] = config["scrape_configs"]
+    del job["dns_sd_configs"]
+    job["file_sd_configs"] = [{"files": [str(world.stack.home / "metrics-targets.json")]}]
+    (tmp_path / "prometheus.yml").write_text(yaml.safe_dump(config))
+    program = install(Package("Prometheus", "prometheus", "prometheus", "PATH"), default_cache())
+    agent = await serve_tools(world)
+    await agent.call(world.id("outer"), {"text": "no"})  # It raises after it has started.
+
+    with closing(PortClaims(default_cache() / "ports")) as claims:
+        port = claims.claim([])
+        command = [program / "bin/prometheus", f"--web.listen-address=127.0.0.1:{port}"]
+
+        def query(expression):
+            asked = urlencode({"query": expression.replace("$__rate_interval", "1m")})
+            return (
+                get(f"http://127.0.0.1:{port}/api/v1/query?{asked}")
+                .raise_for_status()
+                .json()["data"]["result"]
+            )
+
+        with subprocess.Popen(command, cwd=tmp_path) as prometheus:
+            try:
+                await eventually(lambda: accepts(port) and get(f"http://127.0.0.1:{port}/-/ready").is_success)
+                await eventually(lambda: len(query("up == 1")) == len(metrics_urls(world.stack)), 60)
+                await eventually(lambda: query('ALERTS{alertname="ReachOutcomeUnknown"}'), 60)
+                for expression in expressions():
+                    query(expression)
+            finally:
+                prometheus.terminate()

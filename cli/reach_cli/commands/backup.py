@@ -30,11 +30,12 @@ def backup(
 ) -> None:
     """Write everything stored, credentials and the secret included, to one encrypted file."""
     from reach_broker.backup.archive import ArchiveWriter
+    from reach_broker.settings import Settings
     from reach_workers.launch import load_settings
 
     if file.exists() or not file.parent.is_dir():
         raise CommandError(f"Cannot write {file}. Name a new file, in a folder that exists.")
-    settings, passphrase = load_settings(), _passphrase(twice=True)
+    settings, passphrase = load_settings(Settings), _passphrase(twice=True)
     # The file gets its name only once it is whole.
     with _explained(), NamedTemporaryFile(dir=file.parent, prefix=f".{file.name}.", delete=False) as draft:
         try:
@@ -89,9 +90,10 @@ def restore(
 
 
 def _restore_deployment(contents: "Contents", replace: bool) -> dict[str, Any]:
+    from reach_broker.settings import Settings
     from reach_workers.launch import load_settings
 
-    return run(_restore(load_settings(), contents, replace, lambda: None))
+    return run(_restore(load_settings(Settings), contents, replace, lambda: None))
 
 
 def _restore_local_stack(contents: "Contents", replace: bool) -> dict[str, Any]:

@@ -7,12 +7,13 @@ from typing import Any
 
 from reach_broker.erasure import Erasure
 from reach_broker.ledger import transitions
-from reach_contracts import ids, routes
+from reach_contracts import ids
 from reach_contracts.answers import Refusal, Result
-from reach_contracts.requests import Control, Key
+from reach_contracts.requests import Key
 from reach_contracts.status import Status
-from reach_contracts.wire import StrictModel, encode
+from reach_contracts.wire import StrictModel
 from reach_workers.control.methods import Service, acting_on, method
+from reach_workers.discovery.erasing import erase_subject
 from reach_workers.stage import Incoming
 
 WAIT_SECONDS = 20
@@ -42,11 +43,11 @@ class Erasing(Service):
         # Memory is written just after the audit, so look until nothing new turns up.
         for _ in range(10):
             await asyncio.sleep(STRAGGLER_SECONDS)
-            if not (deleted := await erasure.delete_documents()):
+            deleted = Counter(await erase_subject(self.pool, params.subject))
+            deleted += Counter(await erasure.delete_documents())
+            if not deleted:
                 break
             erased.update(deleted)
-        reload = Control(id=ids.new_id(), method="learning.reload")
-        await self.pool.link.publish("", routes.CONTROL, encode(reload), app_id="operator")
         return {"pseudonym": erasure.pseudonym, "erased": erased, "still_running": running}
 
     async def _end_tasks(self, steps: list[list[str]]) -> None:

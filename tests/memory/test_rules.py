@@ -172,3 +172,11 @@ def test_a_when_to_use_sentence(description, has_one):
         domain="d", name="n", description=description, examples=["a", "b"], counter_examples=["c"]
     )
     assert (wording_gaps(spec) == []) == has_one
+
+
+def test_an_erased_persons_discover_teaches_nothing():
+    attribution = Attribution()
+    attribution.asked(ask(1, "kept", "ab"))
+    attribution.asked(ask(2, "erased", "ab")._replace(subject="cat"))
+    attribution.forget("cat")
+    assert [each.query for each in attribution.called(call(3, "a"))[0]] == ["kept"]

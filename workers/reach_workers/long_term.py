@@ -51,8 +51,8 @@ class Chronicle:
         for path, eventful in (await self.usage.flush()).items():
             self._due[path] = now if eventful else self._due.get(path, now + _UNEVENTFUL_SECONDS)
         for path in list(islice((path for path, at in self._due.items() if at <= now), _REVIEWS_A_FLUSH)):
-            await self._review(path)
             del self._due[path]
+            await self._review(path)
 
     async def _review(self, path: str) -> None:
         if not (versions := self._pool.view.versions.get(path)):

@@ -86,6 +86,13 @@ class Attribution:
         self._asked = {key: each for key, each in self._asked.items() if each[-1].asked.at > oldest}
         self._failed = {key: call for key, call in self._failed.items() if call.at > oldest}
 
+    def forget(self, person: str) -> None:
+        for recent in self._asked.values():
+            for each in [each for each in recent if person in (each.asked.user, each.asked.subject)]:
+                recent.remove(each)
+        self._asked = {key: recent for key, recent in self._asked.items() if recent}
+        self._failed = {key: call for key, call in self._failed.items() if call.user != person}
+
     def called(self, call: Called) -> tuple[list[Taught], list[Repair]]:
         found, key = self._likeliest(call), (call.caller, call.user, call.path)
         failed = self._failed.pop(key, None)

@@ -82,7 +82,7 @@ def _recurring(spec: CapabilitySpec, missed: Sequence[str]) -> list[str]:
     queries: Counter[str] = Counter()
     spellings: dict[str, str] = {}
     for query in missed:
-        words = {}
+        words: dict[str, str] = {}
         for run, word in _WORDS.findall(query.casefold()):
             if run:
                 found = terms(run)

@@ -4,6 +4,7 @@ import asyncio
 from collections import Counter
 from dataclasses import replace
 
+from reach_broker.directory.view import Kind
 from reach_broker.memory.lessons import EVERYONE, LessonStore
 from reach_broker.memory.settings import MemorySettings
 from reach_broker.mongo import Document
@@ -20,6 +21,7 @@ Revision = tuple[str, int]
 class Lessons:
     def __init__(self, pool: Pool, engine: SearchEngine, settings: MemorySettings) -> None:
         self.store = LessonStore(pool.database)
+        self._pool = pool
         self._view = pool.view
         self._engine = engine
         self._enabled = settings.learning
@@ -28,6 +30,11 @@ class Lessons:
         self._stale: set[str] = set()
         self._loading = asyncio.Lock()
         follow(pool, LESSONS, self.load)
+        pool.view.listeners.append(self._changed)
+
+    def _changed(self, kind: Kind, key: str) -> None:
+        if kind == "identity" and key in self._taught:
+            self._pool.background.spawn(self.load([key]))
 
     def are_on(self, learner: str) -> bool:
         return self._enabled and EVERYONE not in self._off and learner not in self._off
@@ -45,6 +52,8 @@ class Lessons:
                     await self._load(learner)
 
     async def _load(self, learner: str) -> None:
+        if learner not in self._view.identities:
+            await self._pool.directory.refresh()
         # An identity that takes a removed one's name does not inherit its lessons.
         identity = self._view.identities.get(learner)
         stored = await self._trimmed(

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 # Discovers are reported in batches, so a call waits for word of the one that came before it.
 REPORT_SECONDS = 0.1
 HOLD_SECONDS = 0.4
+IN_TRANSIT_SECONDS = 10
 _QUEUE_BYTES = 32 * 1024 * 1024
 
 
@@ -35,6 +36,8 @@ class Observer:
         self._chronicle = Chronicle(pool, settings)
         self._unreported: list[Asked] = []
         self._writes: Batcher[list[Taught], None] = Batcher(self._store)
+        self._erased: set[str | None] = set()
+        pool.on_event["forget"] = lambda event: self._forget(event["subject"])
         pool.intake(OBSERVATIONS, self._take, prefetch=256)
         pool.background.every(WINDOW_MS / 1000, self._expire)
 
@@ -68,8 +71,9 @@ class Observer:
     def _take(self, delivery: Delivery) -> None:
         delivery.ack()
         for envelope in decode_frame(delivery.body):
-            for asked in envelope.get("asked", ()):
-                self._attribution.asked(Asked(*asked))
+            for asked in map(Asked._make, envelope.get("asked", ())):
+                if self._erased.isdisjoint((asked.user, asked.subject)):
+                    self._attribution.asked(asked)
             if calls := envelope.get("called"):
                 self._pool.background.spawn(self._pair([Called(*call) for call in calls]))
 
@@ -85,12 +89,19 @@ class Observer:
             await self._writes.submit(lessons)
 
     async def _store(self, batches: list[list[Taught]]) -> list[None]:
-        lessons = [lesson for batch in batches for lesson in batch]
-        await self._pool.lessons.store.add(lessons, self._keep_days)
-        announce(self._pool, LESSONS, list({lesson.learner for lesson in lessons}))
+        taught = (lesson for batch in batches for lesson in batch)
+        if lessons := [each for each in taught if self._erased.isdisjoint((each.user, each.subject))]:
+            await self._pool.lessons.store.add(lessons, self._keep_days)
+            announce(self._pool, LESSONS, list({lesson.learner for lesson in lessons}))
         # Every worker reads each announced learner's lessons again, so the next batch gathers first.
         await asyncio.sleep(HOLD_SECONDS)
         return [None] * len(batches)
+
+    def _forget(self, person: str) -> None:
+        """An erased person's queries must not become lessons later, those on their way here included."""
+        self._attribution.forget(person)
+        self._erased.add(person)
+        asyncio.get_running_loop().call_later(IN_TRANSIT_SECONDS, self._erased.discard, person)
 
     async def _expire(self) -> None:
         self._attribution.expire(ids.now_ms())

@@ -26,7 +26,10 @@ class Shelf:
         # Most paths are outside a narrow grant, and this tells so without matching a glob.
         starts = (re.escape(re.split(r"[*?[@]", glob)[0]) for glob in wanted.allowed)
         self._may_pass = re.compile("" if wanted.owner else "|".join(starts)).match
-        self._passes = lru_cache(maxsize=256)(lambda each: wanted.passes(each, spec_of(each).tags))
+        reads_tags = bool(wanted.tags or wanted.context)
+        self._passes = lru_cache(maxsize=256)(
+            lambda each: wanted.passes(each, spec_of(each).tags if reads_tags else {})
+        )
 
     def versions(self, path: str) -> list[Capability]:
         """As they are now, whatever the index holds."""

@@ -74,12 +74,16 @@ class Load:
             await asyncio.sleep(seconds / steps)
 
     async def finish(self, seconds):
-        """An op that is still waiting after that long stays unfinished."""
-        done, waiting = await asyncio.wait(self._running, timeout=seconds)
-        for task in waiting:
-            task.cancel()
-        for task in done:
-            task.result()
+        """Once nothing has ended for that long, the ops that still wait stay unfinished."""
+        waiting, ended = set(self._running), True
+        try:
+            while waiting and ended:
+                ended, waiting = await asyncio.wait(waiting, timeout=seconds)
+                for task in ended:
+                    task.result()
+        finally:
+            for task in waiting:
+                task.cancel()
 
     async def _see_through(self, op):
         agent = self._luck.choice(self._agents)

@@ -15,7 +15,7 @@ from tests.chaos.load import MIX, Load, plan
 
 CALLERS = 2
 SLICE_SECONDS = 1
-SETTLE_SECONDS = 120
+SETTLE_SECONDS = 60
 AUDIT_SECONDS = 30
 PAGE = 1_000
 

@@ -144,9 +144,10 @@ class Runner:
         holder = Holder(offer.hop, is_task)
         try:
             with contextlib.ExitStack() as held:
-                if is_task:
-                    held.callback(self._task_ended, offer.capability_id)
                 end_turn = await self._take_suspects_turn(held) if offer.deaths else None
+                if is_task:
+                    self._tasks[offer.capability_id] += bool(offer.deaths)
+                    held.callback(self._task_ended, offer.capability_id)
                 held.callback(served.slots.release, holder)
                 if turn := served.slots.take(holder):
                     await turn
@@ -198,7 +199,8 @@ class Runner:
                 if fetched.more:
                     self._nudged.add(capability_id)
                 for offer in filter(self._is_new, fetched.offers):
-                    self._tasks[capability_id] += 1
+                    # A suspect takes up room only once it has its turn, or a crash would stall every task.
+                    self._tasks[capability_id] += not offer.deaths
                     self.runs.spawn(self._run_recorded(offer, served, is_task=True))
         finally:
             self._fetching.discard(capability_id)

@@ -13,6 +13,12 @@ from reach_contracts.wire import measure
 REGISTER_SECONDS = 300
 
 
+class Outcome(Registered):
+    source: str | None = None
+    """The name under which a bridge serves it, if it has an endpoint."""
+    warnings: list[str] = []
+
+
 class RegistryClient(HttpSession):
     """`url` is either of the gateway's listeners. `token` defaults to $REACH_TOKEN."""
 
@@ -21,7 +27,7 @@ class RegistryClient(HttpSession):
 
     def register(
         self, file: str | os.PathLike[str] | None = None, /, *, domain: str | None = None, **capability: Any
-    ) -> Registered:
+    ) -> Outcome:
         """Register an agent.yaml or a catalog, or one capability given by keyword.
 
         The keywords are `name`, `version`, `description`, `parameters` (a JSON Schema, or its short form),
@@ -41,7 +47,7 @@ class RegistryClient(HttpSession):
             answer = self._post(path, body, REGISTER_SECONDS, **query)
         if "error" in answer:
             raise ReachError(Result.model_validate(answer))
-        outcome = Registered.model_validate(answer)
+        outcome = Outcome.model_validate(answer)
         if outcome.skipped and not outcome.registered:
             first = outcome.skipped[0]
             raise Refusal(first.status, f"{first.name}: {first.reason}")

@@ -163,3 +163,28 @@ async def test_a_stateless_request_must_agree_with_its_headers(http):
     ]:
         response = await http.post(body, "/mcp", mcp_protocol_version=revision, mcp_method=method)
         assert (response.status_code, response.json()["error"]["code"]) == (400, code)
+
+
+async def test_large_results_are_cut_and_images_come_whole(world, buyer):
+    provider, picture = (
+        await world.provider(),
+        {"type": "image", "data": "QUJD" * 9_000, "mimeType": "image/png"},
+    )
+
+    @provider.capability()
+    async def report(as_picture: bool) -> dict:
+        return {"content": [picture]} if as_picture else {"text": "x" * 30_000}
+
+    await world.serve(provider)
+    async with mcp_client(buyer["gateway"], buyer["token"]) as client:
+        long, drawn = [
+            await client.call_tool(
+                "call_capability", {"capability": world.id("report"), "params": {"as_picture": each}}
+            )
+            for each in (False, True)
+        ]
+        whole = await client.call_tool(
+            "get_task", {"task_id": long.structured_content["task_id"], "max_chars": 40_000}
+        )
+    assert len(long.content[0].text) <= 20_000 and whole.structured_content["data"] == {"text": "x" * 30_000}
+    assert drawn.content[1].data == picture["data"] and len(drawn.content[0].text) < 200

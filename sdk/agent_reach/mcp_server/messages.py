@@ -12,6 +12,7 @@ from typing import Any, Protocol
 from pydantic_core import from_json
 
 from agent_reach import protocol
+from agent_reach.mcp_server.media import apart
 from agent_reach.mcp_server.resending import ResendingToolbox
 from agent_reach.protocol import Asked, Message, RpcFault
 from agent_reach.tools import ARGUMENTS, OnProgress, mcp_tools
@@ -127,9 +128,10 @@ async def _call_tool(asked: Asked, line: Line, key: str | None) -> dict[str, Any
         arguments = arguments | {"idempotency_key": key}
     toolbox, token = line.toolbox(bound), meta.get("progressToken")
     reply = await toolbox.run(name, arguments, None if token is None else _reporter(token, line.notify))
+    text, media = apart(reply, toolbox.max_chars)
     result: dict[str, Any] = {
-        "content": [{"type": "text", "text": reply.text}],
-        "structuredContent": from_json(reply.text),
+        "content": [{"type": "text", "text": text}, *media],
+        "structuredContent": from_json(text),
         "isError": reply.is_error,
     }
     if reply.result.trace_id:

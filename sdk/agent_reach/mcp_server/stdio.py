@@ -12,10 +12,13 @@ from pydantic_core import to_json
 from agent_reach import protocol
 from agent_reach.agent import ReachAgent
 from agent_reach.background import Background
+from agent_reach.logs import get_logger, where
 from agent_reach.mcp_server import messages
 from agent_reach.mcp_server.resending import ResendingToolbox
 from agent_reach.protocol import Message, RequestId, RpcFault
 from reach_contracts import limits
+
+log = get_logger(__name__)
 
 
 def _write(message: Message | list[Message]) -> None:
@@ -100,4 +103,9 @@ class StdioServer:
                 self._open.pop(request_id, None)
         except RpcFault as fault:
             return protocol.failure(request_id, fault.code, fault.message, fault.data)
+        except Exception as error:
+            log.error("request_failed", **where(error))
+            return protocol.failure(
+                request_id, protocol.INTERNAL_ERROR, "The server failed. The call may have run."
+            )
         return None if line.cancelled else protocol.success(request_id, result)

@@ -21,19 +21,32 @@ class NewerFormat(RuntimeError):
     pass
 
 
+class _Durable(WriteConcern):
+    """Journaled, on a majority if there are replicas. Collections are opened before that is known.
+
+    With `majority`, MongoDB leaves waiting for the journal to replication. A standalone server has none, so
+    it answers before the journal is written, and a crash loses what it confirmed.
+    """
+
+    standalone = False
+
+    @property
+    def document(self) -> Document:
+        return {"w": 1 if self.standalone else "majority", "j": True}
+
+
 class Database:
     def __init__(self, settings: Settings) -> None:
         self._client: AsyncIOMotorClient[Document] = AsyncIOMotorClient(
             settings.mongo_url,
-            w="majority",
-            journal=True,
             serverSelectionTimeoutMS=2_000,
             connectTimeoutMS=2_000,
             socketTimeoutMS=60_000,
             appname="agent-reach",
             tz_aware=True,
         )
-        self._database = self._client[settings.mongo_database]
+        self._durable = _Durable(w="majority", j=True)
+        self._database = self._client.get_database(settings.mongo_database, write_concern=self._durable)
 
     def __getitem__(self, name: str) -> Collection:
         """A collection whose writes are journaled on a majority before they return."""
@@ -47,6 +60,9 @@ class Database:
         return await self._database.list_collection_names()
 
     async def check_format(self) -> None:
+        """Comes before any other write, and also learns what kind of server this is."""
+        hello = await self._database.command("hello")
+        self._durable.standalone = "setName" not in hello and hello.get("msg") != "isdbgrid"
         stored = await self["meta"].find_one_and_update(
             {"_id": "format"},
             {"$setOnInsert": {"version": FORMAT_VERSION}},

@@ -45,7 +45,7 @@ def _ours(bench, base_url):
     }
     (path := bench.settings.home / "echo.json").write_text(json.dumps(document))
     (overrides := bench.settings.home / "overrides.json").write_text('{"echo": {"idempotent": true}}')
-    reach = (sys.executable, "-m", "reach_cli.main")
+    reach = (sys.executable, "-m", "reach_cli")
     arguments = (
         "import",
         "openapi",

@@ -105,7 +105,7 @@ async def _numbers(bench, agent):
 def _commands(bench):
     def reach(*arguments):
         subprocess.run(
-            [sys.executable, "-m", "reach_cli.main", *arguments], env=bench.env, check=True, capture_output=True
+            [sys.executable, "-m", "reach_cli", *arguments], env=bench.env, check=True, capture_output=True
         )
 
     with timed("`import agent_reach`, with the interpreter's start"):

@@ -44,7 +44,7 @@ def _ours(bench, base_url):
         "paths": {"/echo": {"post": operation}},
     }
     (path := bench.settings.home / "echo.json").write_text(json.dumps(document))
-    (overrides := bench.settings.home / "overrides.json").write_text('{"echo": {"idempotent": true}}')
+    (overrides := bench.settings.home / "overrides.json").write_text('{"overrides": {"echo": {"idempotent": true}}}')
     reach = (sys.executable, "-m", "reach_cli")
     arguments = (
         "import",
@@ -54,7 +54,7 @@ def _ours(bench, base_url):
         "web",
         "--base-url",
         base_url,
-        "--overrides",
+        "--options",
         overrides,
     )
     subprocess.run([*reach, *arguments], env=bench.env, check=True, stdout=subprocess.DEVNULL)

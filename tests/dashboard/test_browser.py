@@ -13,7 +13,8 @@ async def confirm(page, label):
 
 
 async def test_an_operators_round(world, page):
-    agent, main = (await set_scene(world)).agent, page.locator("main")
+    scene = await set_scene(world)
+    agent, main = scene.agent, page.locator("main")
     caller, outsider = f"{world.domain}-caller", await world.agent("outsider", allow=[])
     stranded = await agent.submit(world.id("report"))
     refund = {"note": MARKUP, "account": 2**63 + 1}
@@ -81,9 +82,16 @@ async def test_an_operators_round(world, page):
     await page.goto("/#/alerts")
     await expect(page.get_by_role("heading", name="Weekly digest")).to_be_visible()
 
-    await agent.connection.link.publish("reach.propose", "", b"<b>not JSON")
+    agent.connection.link.send("reach.propose", "", b"<b>not JSON", frame=None)
+    expired = await agent.submit(world.id("report"), timeout_ms=300)
+    assert (await expired.result()).status == "timeout"
     await page.goto("/#/tasks?view=dead")
-    letter = main.locator("tr", has_text=caller)
+    await main.locator("tr", has_text=world.id("report")).get_by_role("button", name="Replay").click()
+    await page.get_by_role("dialog").get_by_role("button", name="Replay").click()
+    await expect(page.locator("#toasts")).to_contain_text("Queued again")
+    await world.serve(scene.absent)
+    assert (await expired.result()).data == "done"
+    letter = main.locator(".card", has_text="could not be read").locator("tr", has_text=caller)
     await letter.get_by_role("button", name="Details").click()
     await expect(page.get_by_role("dialog")).to_contain_text("<b>not JSON")
     await page.keyboard.press("Escape")

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 from collections import Counter
-from typing import Any
+from typing import NamedTuple
 
 import httpx
 from pymongo.errors import PyMongoError
@@ -20,9 +20,14 @@ from reach_workers.control.methods import Service, method
 from reach_workers.stage import Incoming
 
 STAGES = ("discover", "propose", "execute", "ledger", "provider", "ack", "control")
-LEVELS = ("waiting", "consumers", "wait_ms")
 RATE_POINTS = 2
 MANAGEMENT_SECONDS = 4
+
+
+class Level(NamedTuple):
+    waiting: int
+    consumers: int
+    wait_ms: int
 
 
 class PipelineQuery(StrictModel):
@@ -61,49 +66,22 @@ class Pipeline(Service):
             return
         measured = await self._measure()
         if measured["counts"] is not None:
-            levels = {f"{name}.{row['stage']}": row[name] for row in measured["stages"] for name in LEVELS}
+            levels = {
+                f"{name}.{row['stage']}": row[name] for row in measured["stages"] for name in Level._fields
+            }
             await self._traffic.raise_peaks(measured["at"], levels)
 
     async def _measure(self) -> Document:
         async with self._measuring:
             now, view = ids.now_ms(), self.view
-            found: list[Finding] = []
             points, backlog = await self._history("5m"), await self._backlog(now)
             rates = self._learn_from(points)
-            depths = await shared_depths(self.pool.link)
-            longest: dict[str, dict[str, Any]] = {}
-            # Listing queues is costly for RabbitMQ, and work queues are empty unless calls have come.
-            if any(each.messages for each in depths.values()) or any(
-                "execute" in each.get("taken", ()) for each in points
-            ):
-                try:
-                    longest = await asyncio.wait_for(self._statistics.longest(), MANAGEMENT_SECONDS)
-                except (httpx.HTTPError, TimeoutError):
-                    found.append(findings.MANAGEMENT_DOWN)
-            rows = {}
-            for stage, depth in depths.items():
-                queue = longest.get(SHARED[stage].queue)
-                size = queue and queue.get("message_bytes_ready", 0) / queue["messages_ready"]
-                waiting = calls_in(depth.messages, size or None, self._bytes_a_call.get(stage))
-                wait_ms = self._wait_ms(stage, waiting, rates[stage], now)
-                rows[stage] = (waiting, depth.consumers, wait_ms)
-                found += findings.about_stage(stage, *rows[stage])
-            work = {name: each["messages_ready"] for name, each in longest.items() if ".work:" in name}
-            found += self._about_work(work, now)
-            waiting = sum(work.values())
-            rows["provider"] = (
-                waiting,
-                len(view.providers),
-                self._wait_ms("provider", waiting, rates["provider"], now),
-            )
+            levels, found = await self._measure_queues(points, rates, now)
             due = backlog.due if backlog else {}
-            rows["ledger"] = (
+            takers = {each for waiting in due for each in view.inboxes.get(waiting, ())}
+            levels["ledger"] = Level(
                 sum(each.tasks for each in due.values()),
-                len(
-                    {instance for each in due for instance in view.inboxes.get(each, ())}
-                    if due
-                    else view.providers
-                ),
+                len(takers if due else view.providers),
                 now - min((each.since for each in due.values()), default=now),
             )
             found += findings.about_tasks(due, view, now)
@@ -113,14 +91,37 @@ class Pipeline(Service):
             self._last = {
                 "at": now,
                 "stages": [
-                    {"stage": stage, "rate": round(rates[stage], 2) if backlog else None}
-                    | dict(zip(LEVELS, rows[stage], strict=True))
-                    for stage in STAGES
+                    {"stage": each, "rate": rates[each] if backlog else None, **levels[each]._asdict()}
+                    for each in STAGES
                 ],
                 "counts": backlog.counts if backlog else None,
                 "findings": findings.worst_first(found),
             }
             return self._last
+
+    async def _measure_queues(
+        self, points: list[Document], rates: dict[str, float], now: int
+    ) -> tuple[dict[str, Level], list[Finding]]:
+        depths = await shared_depths(self.pool.link)
+        levels, found, longest = {}, [], {}
+        # Listing queues is costly for RabbitMQ, and work queues are empty unless calls have come.
+        had_calls = any("execute" in each.get("taken", ()) for each in points)
+        if had_calls or any(each.messages for each in depths.values()):
+            try:
+                longest = await asyncio.wait_for(self._statistics.longest(), MANAGEMENT_SECONDS)
+            except (httpx.HTTPError, TimeoutError):
+                found.append(findings.MANAGEMENT_DOWN)
+        for stage, depth in depths.items():
+            queue = longest.get(SHARED[stage].queue)
+            size = queue.get("message_bytes_ready", 0) / queue["messages_ready"] if queue else None
+            waiting = calls_in(depth.messages, size, self._bytes_a_call.get(stage))
+            levels[stage] = Level(waiting, depth.consumers, self._wait_ms(stage, waiting, rates[stage], now))
+            found += findings.about_stage(stage, *levels[stage])
+        work = {name: each["messages_ready"] for name, each in longest.items() if ".work:" in name}
+        waiting = sum(work.values())
+        wait_ms = self._wait_ms("provider", waiting, rates["provider"], now)
+        levels["provider"] = Level(waiting, len(self.view.providers), wait_ms)
+        return levels, found + self._about_work(work, now)
 
     async def _backlog(self, now: int) -> Backlog | None:
         with contextlib.suppress(PyMongoError):
@@ -172,7 +173,7 @@ def _series(points: list[Document]) -> Document:
         "rate": {stage: [_rate(each, "taken", stage) for each in points] for stage in STAGES},
         **{
             name: {stage: [each.get(name, {}).get(stage) for each in points] for stage in STAGES}
-            for name in LEVELS
+            for name in Level._fields
         },
         "outcomes": {
             name: [_rate(each, "outcomes", name) for each in points] for name in ("ok", "refused", "failed")

@@ -234,10 +234,13 @@ class OneRecord(RuleBasedStateMachine):
             (2, lambda: self.needs_approval and self.decide("boss", rejects=False)),
             (2, lambda: self.send_the_same_key(pick("ab"))),
             (1, lambda: self.sweep(2 * TIMEOUT_MS, heard=False)),
-            (1, self.cancel),
+            (2, self.cancel),
             (1, self.replay),
         ]
-        for _, event in luck.choices(events, [weight for weight, _ in events], k=12):
+        for _, event in luck.choices(events, [weight for weight, _ in events], k=50):
+            is_over = self.record.status in ("ok", "tool_error", "cancelled")
+            if is_over and luck.random() < 0.5:
+                self.accept(awaited=pick([False, True]), ack_pool_lags=pick([False, False, True]))
             event()
             self.promises_hold()
 
@@ -289,5 +292,5 @@ class OneRecord(RuleBasedStateMachine):
 
 @pytest.mark.parametrize(("idempotent", "needs_approval"), [(False, False), (False, True), (True, False)])
 def test_no_order_of_events_breaks_a_promise(idempotent, needs_approval):
-    seeded = settings(max_examples=120, stateful_step_count=6, derandomize=True, deadline=None)
+    seeded = settings(max_examples=50, stateful_step_count=6, derandomize=True, deadline=None)
     run_state_machine_as_test(lambda: OneRecord(idempotent, needs_approval), settings=seeded)

@@ -101,6 +101,11 @@ def _take_over(record: Record, fresh: Record) -> Changes:
     return _move(record, fresh.state) | taken | {"groups": groups, "held": record.held or fresh.held}
 
 
+def show(record: Record) -> Changes:
+    """A read can see a settlement that is not on disk yet. One that has been announced is."""
+    return TOUCH if record.unannounced else {}
+
+
 def wait(record: Record, waiter: Waiter) -> Changes:
     waiters = record.waiters or []
     if record.state == "settled" or waiter in waiters:

@@ -56,7 +56,7 @@ class Tasks(TaskService):
                 raise _no_such_task()
             changes = transition(record, now) if transition else {}
             changed = changed or bool(changes.keys() - {"waiters", "writer"})
-            return changes
+            return changes or transitions.show(record)
 
         record = await self.pool.ledger.apply(task_id, guarded)
         if record is None:

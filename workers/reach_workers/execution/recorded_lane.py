@@ -19,7 +19,7 @@ from pymongo.errors import PyMongoError, ServerSelectionTimeoutError
 
 from reach_broker.admission import Admitted
 from reach_broker.ledger import transitions
-from reach_broker.ledger.record import Record, child_of, new_record
+from reach_broker.ledger.record import Changes, Record, child_of, new_record
 from reach_broker.ledger.store import BUSINESS_TAKEN, OPEN
 from reach_contracts import ids, limits
 from reach_contracts.answers import ReachError, Refusal, Result
@@ -210,9 +210,12 @@ class RecordedLane:
         return await self._at_deadline(record, mailbox)
 
     async def _at_deadline(self, record: Record, mailbox: Mailbox) -> Result:
+        def expire(found: Record, now: int) -> Changes:
+            return transitions.expire(found, now) or transitions.show(found)
+
         with contextlib.suppress(PyMongoError, TimeoutError):
             async with asyncio.timeout(0.5):
-                record = await self._pool.change(record.id, transitions.expire) or record
+                record = await self._pool.change(record.id, expire) or record
                 if record.state == "gathering" and record.deadline <= ids.now_ms():
                     await mailbox.wait(500)
                     if isinstance(mail := mailbox.take(), Result) and mail.task_id:

@@ -3,7 +3,7 @@
 - A nonce is made for one attempt, and is run at most once, however often `start` is asked or answered.
 - A claim is in every heartbeat from when it is first asked, since a grant's answer can be lost, until it is
   refused or its outcome has a receipt.
-- An outcome is sent again, with every heartbeat, until that receipt comes.
+- An outcome is sent again, and after every reconnect, until that receipt comes.
 """
 
 import asyncio
@@ -17,6 +17,8 @@ from reach_contracts.control import Claim, Pulse, Start, Started
 from reach_contracts.work import Offer, Outcome, Work
 
 RENEW_TOKEN_MS = 5 * 60_000
+FIRST_WAIT_MS = 5_000
+LONGEST_WAIT_MS = 60_000
 
 
 @dataclass(eq=False)
@@ -26,6 +28,7 @@ class Lease:
     token_at: int
     outcome: Outcome | None = None
     reported_at: int = 0
+    repeats: int = 0
     receipt: asyncio.Event = field(default_factory=asyncio.Event)
 
 
@@ -52,10 +55,13 @@ class Claims:
 
     async def _ask(self, asking: list[Claim]) -> dict[tuple[str, int], Work]:
         granted: dict[tuple[str, int], Work] = {}
+        wait_ms = FIRST_WAIT_MS
         # An unanswered start may have been granted, so it is asked until the broker says yes or no.
         while asking:
-            result = await self._connection.control("start", Start(claims=asking), 3_000)
+            result = await self._connection.control("start", Start(claims=asking), wait_ms)
             if not result.ok:
+                # A broker that is behind must still be heard, and must not be asked more for it.
+                wait_ms = min(2 * wait_ms, LONGEST_WAIT_MS)
                 await asyncio.sleep(0.25)
                 continue
             started = Started.model_validate(result.data)
@@ -84,9 +90,11 @@ class Claims:
             self._connection.tell(routes.OUTCOME, routes.LEDGER, lease.outcome)
 
     def report_again(self, older_than_ms: int) -> None:
-        before = self._connection.now() - older_than_ms
+        """Each repeat waits longer, up to eight times, so that an ack pool that is behind can catch up."""
+        now = self._connection.now()
         for lease in self._leases.values():
-            if lease.reported_at <= before:
+            if lease.outcome and now - lease.reported_at >= older_than_ms * min(2**lease.repeats, 8):
+                lease.repeats += 1
                 self._send(lease)
 
     def receipt(self, task_id: str, attempt: int) -> None:

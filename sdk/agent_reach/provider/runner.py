@@ -25,6 +25,7 @@ HOLD_OFFER_SECONDS = 3
 # After one provider's death a task is probably innocent, and has the suspects' turn only this long.
 FIRST_SUSPICION_SECONDS = 5
 REMEMBERED_STOPS = 1_000
+FETCH_WAIT_MS = 15_000
 
 
 class Runner:
@@ -192,7 +193,7 @@ class Runner:
                     return
                 self._nudged.discard(capability_id)
                 request = Fetch(capability_id=capability_id, limit=min(room, 1_000))
-                result = await self._connection.control("fetch", request, 3_000)
+                result = await self._connection.control("fetch", request, FETCH_WAIT_MS)
                 if not result.ok:
                     return  # The sweeper nudges again.
                 fetched = Fetched.model_validate(result.data)

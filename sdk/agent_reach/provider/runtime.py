@@ -16,6 +16,8 @@ from reach_contracts.control import Heartbeat, Pulse, Serve
 log = get_logger(__name__)
 NESTED_PREFETCH = 1_000
 SHORTEST_BEAT_SECONDS = 0.2
+# A late answer still says what to stop, and whether the broker knows this process.
+BEATS_IN_FLIGHT = 5
 
 
 class Runtime:
@@ -121,7 +123,7 @@ class Runtime:
         claims.report_again(interval_ms)
         held = claims.held()
         beat = Heartbeat(instance=self._instance, claims=held + claims.asked())
-        result = await self.connection.control("heartbeat", beat, interval_ms)
+        result = await self.connection.control("heartbeat", beat, BEATS_IN_FLIGHT * interval_ms)
         if result.ok:
             pulse = Pulse.model_validate(result.data)
             claims.take_pulse(pulse, held)

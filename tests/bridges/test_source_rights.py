@@ -94,7 +94,7 @@ async def test_a_source_runs_only_while_its_registrant_has_the_rights(world):
     )
 
     async def answers(status):
-        return (await world.operator.call(world.id("look"))).status == status
+        return (await world.operator.propose(world.id("look"))).status == status
 
     for right, globs in rights.items():
         await world.operator.control("identity.revoke", name=name, rights={right: globs})
@@ -102,6 +102,7 @@ async def test_a_source_runs_only_while_its_registrant_has_the_rights(world):
         assert [each["state"] for each in await sources(world)] == ["halted"]
         await world.operator.control("identity.grant", name=name, rights={right: globs})
         await eventually(lambda: answers("ok"))
+        assert (await world.operator.call(world.id("look"))).ok
     await world.operator.control("identity.remove", name=name)
     await eventually(lambda: answers("no_provider"))
 

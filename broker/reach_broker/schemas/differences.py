@@ -11,6 +11,9 @@ _UNORDERED = ("required", "enum", "type", "allOf", "anyOf", "oneOf")
 
 def contract_differences(old: Json, new: Json) -> list[str]:
     """One line for each difference, wording aside. Either schema may be None, for none."""
+    # Most registrations repeat the last one. As text, since 1 == True in Python.
+    if json.dumps(old) == json.dumps(new):
+        return []
     return list(_compare(_contract(old), _contract(new), ()))
 
 

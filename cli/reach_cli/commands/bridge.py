@@ -11,6 +11,7 @@ from reach_cli.commands.sources import (
     Exclude,
     Include,
     OptionsFile,
+    Reset,
     Timeout,
     TrustHints,
     describe,
@@ -43,6 +44,7 @@ def serve_mcp(
     trust_hints: TrustHints = None,
     timeout: Timeout = None,
     options_file: OptionsFile = None,
+    reset: Reset = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print a line of JSON for each server.")] = False,
 ) -> None:
     """Run the servers of an `mcpServers` file, and serve their tools until stopped."""
@@ -75,7 +77,10 @@ def serve_mcp(
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             asyncio.get_running_loop().add_signal_handler(number, main.cancel)
         async with operator() as agent:
-            servers = [LocalServer(agent, *each, domain, options, report) for each in found.servers.items()]
+            servers = [
+                LocalServer(agent, *each, domain, options, report, reset=reset)
+                for each in found.servers.items()
+            ]
             async with serving(servers) as started:
                 if not started:
                     raise CommandError(f"{config}: no server could be started.")

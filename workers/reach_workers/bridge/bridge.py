@@ -36,8 +36,11 @@ class Bridge:
         self._changing = asyncio.Lock()
 
     async def start(self) -> None:
-        """If this fails, `stop` it all the same."""
-        await self._provider.__aenter__()
+        try:
+            await self._provider.__aenter__()
+        except BaseException:
+            await self._service.close()
+            raise
         self._watching = self._background.spawn(self._service.watch(self._note_health))
 
     async def stop(self, *, drain: bool = True) -> None:

@@ -186,7 +186,8 @@ async def _handoff(asked: Any, params: Params, ctx: CallContext) -> Handoff:
     tools = payload.pop("tools", None)
     if tools is None and ids.DOMAIN.fullmatch(target):
         offered = await ctx.agent.control("capability.list", glob=f"{target}/*")
-        tools = list({each["name"] for each in offered if each["state"] in ("active", "deprecated")})
+        others = [each for each in offered if each["owner"] != ctx.agent.connection.identity]
+        tools = list({each["name"] for each in others if each["state"] in ("active", "deprecated")})
     if not isinstance(tools, list) or len(tools) != 1:
         raise NotJson(
             "A handoff to an agent names one tool in payload.tools, unless the source may call just one."

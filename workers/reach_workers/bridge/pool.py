@@ -77,11 +77,14 @@ class BridgePool(Pool):
 
     async def _poll_sources(self) -> None:
         """Events can be lost, and a bridge can fail to start."""
-        revisions = await self._store.revisions() if self.directory.reachable else None
-        for name in () if revisions is None else revisions.keys() | self._posts.keys():
+        revisions = await self._store.revisions()
+        for name in revisions.keys() | self._posts.keys():
             post = self._posts.setdefault(name, Post())
-            is_current = revisions and post.stored and post.stored.revision == revisions.get(name)
-            if (post.is_behind or not is_current) and not post.changing.locked():
+            if post.changing.locked():
+                continue
+            if post.stored is None and name not in revisions:
+                del self._posts[name]
+            elif post.is_behind or post.stored is None or post.stored.revision != revisions.get(name):
                 self.background.spawn(self._update(name, reload=True))
 
     def _directory_changed(self, kind: Kind, key: str) -> None:
@@ -89,6 +92,7 @@ class BridgePool(Pool):
         if kind == "identity":
             for name, post in self._posts.items():
                 if key == name or (post.stored and key == post.stored.registrant):
+                    self._halt_if_due(post)
                     self.background.spawn(self._update(name, reload=False))
 
     def _spawn_update(self, event: Event) -> None:
@@ -119,31 +123,34 @@ class BridgePool(Pool):
         if stored is None or stored.source.kind == "local" or not stored.is_founded:
             self._halt(post)
             return []
-        source = stored.source
-        if reason := rights.halt_reason(self.view, stored):
-            if post.bridge:
-                log.warning("source_halted", source=source.identity, reason=reason)
-            self._halt(post)
+        if reason := self._halt_if_due(post):
             return [reason]
-        hosts = self.view.identities[stored.registrant].rights.hosts
-        bindings, reaching = rights.servable(self.view, stored), (source.model_dump(), hosts)
+        source, hosts = stored.source, self.view.identities[stored.registrant].rights.hosts
+        reaching = (source.model_dump(), hosts)
         if post.bridge is None or readmit:
             await self._management.put_user(source.identity, self._password(source))
         if post.bridge is None:
-            post.bridge = Bridge(source, self._url(source), self._service(source, hosts))
-            try:
-                await post.bridge.start()
-            except Exception:
-                self._halt(post)
-                raise
+            bridge = Bridge(source, self._url(source), self._service(source, hosts))
+            await bridge.start()
+            post.bridge = bridge
         elif reaching != post.reaching:
             post.bridge.replace(self._service(source, hosts))
             post.serving = None
         post.reaching = reaching
-        if bindings != post.serving or readmit:
+        # Rights can be lost while the bridge connects.
+        if reason := self._halt_if_due(post):
+            return [reason]
+        if (bindings := rights.servable(self.view, stored)) != post.serving or readmit:
             await post.bridge.serve(bindings)
-            post.serving = bindings
+            post.serving = bindings if post.bridge else None
         return self._missing_secrets(source)
+
+    def _halt_if_due(self, post: Post) -> str | None:
+        reason = rights.halt_reason(self.view, post.stored) if post.stored else None
+        if reason and post.stored and post.bridge:
+            log.warning("source_halted", source=post.stored.source.identity, reason=reason)
+            self._halt(post)
+        return reason
 
     def _halt(self, post: Post) -> None:
         if post.bridge:

@@ -41,6 +41,7 @@ class McpClient:
         self._greeting = asyncio.Lock()
         self._numbers = itertools.count(1)
         self._progress: dict[object, Callable[[Message], None]] = {}
+        """One for each call in hand."""
         self._background = Background()
         self._listening: asyncio.Task[None] | None = None
         transport.on_message, transport.on_lost = self._take, self._lost
@@ -55,7 +56,9 @@ class McpClient:
             async with asyncio.timeout(LISTING_SECONDS):
                 return await self._list_pages()
         except TimeoutError:
-            self._revision = None
+            # Starting afresh ends a stdio server, and this one may only be busy with a long call.
+            if not self._progress:
+                self._revision = None
             raise ServiceTimeout(f"The MCP server did not list its tools in {LISTING_SECONDS} s.") from None
         except TooLarge as error:
             raise ServiceFailure(str(error)) from None

@@ -39,12 +39,15 @@ class LocalServer:
         domain: str | None,
         options: Options,
         on_outcome: OnOutcome,
+        *,
+        reset: bool = False,
     ) -> None:
         self._operator = operator
         self._name = name
         self._label = name if ids.DOMAIN.fullmatch(name) else ids.stable_name(f"{name[:40]} ").lstrip("-.")
         self._domain = domain or self._label
         self._options = options
+        self._reset = reset
         self._on_outcome = on_outcome
         self._bridge: Bridge | None = None
         if server.url:
@@ -57,7 +60,7 @@ class LocalServer:
         """Whether it is being served. A server that fails harms only itself."""
         try:
             await self._start()
-        except (*FAILURES, ReachError, DocumentError) as error:
+        except (*FAILURES, OSError, ReachError, DocumentError) as error:
             status = error.result.status if isinstance(error, ReachError) else Status.NETWORK_ERROR
             reason = str(error).removesuffix(" Nothing was sent.")
             self._on_outcome(
@@ -69,7 +72,7 @@ class LocalServer:
 
     async def _start(self) -> None:
         tools, warnings = await self._client.list_tools()
-        _, options = await recall(self._operator, self._domain, self._label, self._options)
+        _, options = await recall(self._operator, self._domain, self._label, self._options, reset=self._reset)
         source = Source(kind="local", domain=self._domain, name=self._label, options=options)
         where = {"domain": source.domain, "name": source.name}
 

@@ -75,10 +75,14 @@ class McpService(Service):
     async def _report(self, tools: list[Any]) -> None:
         if (digest := _digest(tools)) != self._reported:
             try:
+                # A list that changed between two pages lacks tools that the server still has.
+                if digest != _digest((await self._client.list_tools())[0]):
+                    return self._client.stirred.set()
                 await self._on_tools(tools)
                 self._reported = digest
             except Exception as error:
                 log.warning("tool_list_not_stored", source=self._name, **where(error))
+        return None
 
 
 def _digest(tools: list[Any]) -> str:

@@ -4,6 +4,7 @@ import argparse
 import asyncio
 import logging
 import shutil
+import signal
 import sys
 import tempfile
 from functools import partial
@@ -28,6 +29,8 @@ def main():
     options = parser.parse_args()
     if min(options.calls, options.rounds) < 1:
         parser.error("--calls and --rounds are at least 1")
+    # So that the providers are ended too.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     folder = Path(tempfile.mkdtemp(prefix="reach-chaos-"))
     print(f"Seed {options.seed}. Logs and data are in {folder}, which is kept if the run fails.")
     logging.basicConfig(filename=folder / "callers.log")

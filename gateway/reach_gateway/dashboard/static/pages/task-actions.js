@@ -28,13 +28,16 @@ export function taskActions(task) {
   return task.dead_letter && onTask(task, "Replay", "task.replay", "Queued again.", "It runs again with the same parameters.");
 }
 
+/** What an approver decides on. The context reaches the tool too. */
+export const request = (task) => [json(task.params), task.context && [h("p.muted.small", "Context"), json(task.context)]];
+
 export function decisions(task) {
   const reason = field("Reason, which the caller sees", "reason", "", { maxlength: 500 });
   const decide = (label, decision, done, extra, kind) =>
     actionButton({
       label, done, kind,
       question: `${label} this call?`,
-      body: [about(task), json(task.params), extra],
+      body: [about(task), request(task), extra],
       method: "approval.decide",
       params: () => ({ task_id: task.task_id, decision, reason: extra?.querySelector("input").value }),
     });

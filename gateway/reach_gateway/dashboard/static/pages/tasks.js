@@ -6,7 +6,7 @@ import { live } from "../live.js";
 import { link } from "../route.js";
 import { badge, capabilityLink, card, choice, field, filters, heading, json, meter, pager, statusBadge, table, tabs, time, traceLink } from "../widgets.js";
 import { STATUSES } from "./statuses.js";
-import { decisions, replayLetter, taskActions } from "./task-actions.js";
+import { decisions, replayLetter, request, taskActions } from "./task-actions.js";
 
 const PAGE = 50;
 const VIEWS = { "": "Tasks", approvals: "Approvals", dead: "Dead letters" };
@@ -49,7 +49,7 @@ const approvals = ({ after }) =>
       ["Asked", (task) => [time(task.created_at), h("div.muted.small.nowrap", `expires ${moment(task.deadline)}`)]],
       ["Capability", (task) => capabilityLink(task.capability_id), "clip"],
       ["Caller", (task) => [task.caller, task.user && h("div.muted.small", `for ${task.user}`)]],
-      ["Parameters", (task) => json(task.params)],
+      ["Parameters", request],
       ["", (task) => h("div.row", decisions(task)), "number"],
     ], rows, "Nothing waits for approval."), nextPage(rows, after)));
 

@@ -10,6 +10,7 @@ from reach_broker.memory.usage import UsageStore
 from reach_broker.memory.week import last_week
 from reach_broker.mongo import Database
 from reach_contracts import ids
+from reach_workers.control.digests import LOOK_SECONDS
 from tests.memory.support import TOOLS, reach, serve
 from tests.world import eventually
 
@@ -86,6 +87,7 @@ async def test_last_weeks_digest_is_made_once_by_many_workers(world):
     subscription = asyncio.ensure_future(anext(agent.digests(ids.now_ms())))
     await asyncio.gather(world.extra_worker("control"), world.extra_worker("control"))
     week = last_week(ids.now_ms() - 300_000, settings.timezone)
+    digest = await asyncio.wait_for(subscription, 45)
+    await asyncio.sleep(LOOK_SECONDS)
     assert await database["digests"].count_documents({"week": week}) == 1
-    digest = await asyncio.wait_for(subscription, 20)
     assert (digest.week, digest.partial, digest.failures[0].status) == (week, False, "timeout")

@@ -22,7 +22,7 @@ from reach_workers.long_term import OUTLOOKS, may_see
 from reach_workers.stage import Incoming
 
 DIGESTS = "digests"
-LOOK_SECONDS = 600
+LOOK_SECONDS = 10
 # The last second's counts, and a backlog of ack events, are still being written when a week ends.
 SETTLE_MS = 300_000
 MOST_WAITS_BY_ONE = 1_000
@@ -37,16 +37,19 @@ class Digests(Service):
         self._store = DigestStore(pool.database, self._usage)
         self._waiting: dict[Incoming, int] = {}
         await self._store.prepare()
-        await self._publish_last_week()
+        self._closed_week = ""
         pool.background.every(LOOK_SECONDS, self._publish_last_week)
         follow(pool, DIGESTS, self._answer_waiting)
 
     async def _publish_last_week(self) -> None:
         week = last_week(ids.now_ms() - SETTLE_MS, self._zone)
+        if week == self._closed_week or not self.pool.link.connected:
+            return
         if not await self._store.latest(_id=week):
             digest = await self._store.draft(week, partial=False)
             if digest["calls"] and await self._store.add(digest):
                 announce(self.pool, DIGESTS, None)
+        self._closed_week = week
 
     async def _so_far(self) -> Document:
         return await self._store.draft(week_and_hour(ids.now_ms(), self._zone)[0], partial=True)

@@ -60,6 +60,7 @@ services:
   bridge:
     <<: *process
     command: [python, -m, reach_workers, bridge]
+    volumes: [state:/var/lib/reach, secrets:/var/lib/reach/secrets]
     depends_on: &control
       control: {condition: service_healthy}
   gateway:
@@ -127,6 +128,7 @@ services:
 volumes:
   state:
   cache:
+  secrets:
   rabbitmq:
   mongodb:
   qdrant:

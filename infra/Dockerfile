@@ -9,7 +9,7 @@ RUN python infra/scripts/install.py --release /opt/reach
 
 FROM python:3.11-slim
 RUN useradd --uid 10001 --user-group --create-home reach \
-    && install -d -o reach -g reach -m 0700 /var/lib/reach /var/cache/reach
+    && install -d -o reach -g reach -m 0700 /var/lib/reach /var/lib/reach/secrets /var/cache/reach
 COPY --from=build /opt/reach /opt/reach
 ENV PATH=/opt/reach/bin:$PATH \
     REACH_HOME=/var/lib/reach \

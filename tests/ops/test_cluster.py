@@ -5,6 +5,7 @@ import itertools
 from functools import partial
 
 import pytest
+from pymongo import MongoClient
 
 from agent_reach import Provider
 from reach_infra.services import SERVICES
@@ -13,6 +14,7 @@ from tests.chaos.local import chaos_on
 from tests.conftest import world_on
 from tests.ops.cluster import Cluster
 from tests.ops.support import call_over_http
+from tests.world import eventually
 
 CALLS = 1_600
 
@@ -96,5 +98,7 @@ async def test_nothing_is_lost_or_run_twice(tmp_path):
             assert {number for number, answer in http.answers.items() if answer["status"] == "ok"} <= {
                 *http.ran
             }
+            with MongoClient(stack.settings().mongo_url) as client:
+                await eventually(lambda: not client.reach.ledger.count_documents({"unannounced": True}), 60)
         assert len(cluster.running_nodes()) == 2
         assert [each.name for each in stack.status().processes if each.restarts] == []

@@ -13,11 +13,12 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from opentelemetry.sdk.trace import TracerProvider
 
 from agent_reach import CallContext, ToolError
+from reach_broker.audit.records import audit_id
 from reach_broker.settings import default_cache
 from reach_broker.telemetry.calls import CallCounts
 from reach_broker.telemetry.metrics import METRICS
 from reach_broker.telemetry.settings import TelemetrySettings
-from reach_broker.telemetry.spans import MOST_WAITING, SpanExporter
+from reach_broker.telemetry.spans import MOST_WAITING, SpanExporter, encode
 from reach_contracts import ids
 from reach_infra.install import Package, install
 from reach_infra.ports import PortClaims, accepts
@@ -175,6 +176,15 @@ async def test_sampling_goes_by_the_trace_id(receiver, share, sent):
     await eventually(lambda: exporter.fates["sent"] == len(sent))
     await exporter.close()
     assert [span.trace_id.hex()[0] for span in receiver.spans] == sent
+
+
+def test_the_records_of_one_task_make_different_spans():
+    task = {"task_id": "ab" * 16, "span": "ab" * 8}
+    settlements = [record(id=audit_id(1_000, f"{'ab' * 7}{number:02x}"), **task) for number in (1, 2)]
+    others = [record(status_code=202, **task), record(status_code=504, **task), record(replayed=True, **task)]
+    [resource] = ExportTraceServiceRequest.FromString(encode([*settlements, *others])).resource_spans
+    span_ids = [span.span_id.hex() for span in resource.scope_spans[0].spans]
+    assert span_ids[0] == task["span"] and len(set(span_ids)) == 5
 
 
 async def test_a_receiver_that_refuses_costs_only_spans(receiver):

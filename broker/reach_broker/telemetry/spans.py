@@ -104,9 +104,7 @@ def _fill(span: Span, record: AuditRecord) -> None:
     target = record.get("method") or record["capability"]
     span.CopyFrom(_alike(record["stage"], target, record["caller"], record["status"], record["status_code"]))
     span.trace_id = bytes.fromhex(record["trace_id"] or "")
-    # A task's receipt and a replayed answer name the task's span too. Only its result may take that id.
-    is_result = record["status_code"] != ACCEPTED and "replayed" not in record
-    span.span_id = bytes.fromhex((is_result and record.get("span")) or record["id"][-16:])
+    span.span_id = bytes.fromhex(_span_id(record))
     if _is_span_id(parent := record.get("parent_span", "")):
         span.parent_span_id = bytes.fromhex(parent)
     span.end_time_unix_nano = end = record["at"] * _NS_A_MS
@@ -119,6 +117,13 @@ def _fill(span: Span, record: AuditRecord) -> None:
         event = span.events.add(name="attempt", time_unix_nano=start + round(after_ms * _NS_A_MS))
         event.attributes.add(key="reach.status").value.string_value = status
         event.attributes.add(key="reach.elapsed_ms").value.double_value = took_ms
+
+
+def _span_id(record: AuditRecord) -> str:
+    """A task's receipt, a timed-out wait and a replayed answer all name the task's span. Only its first
+    settlement, whose audit id is made from the task's, may take that id."""
+    own, named = record["id"][-16:], record.get("span")
+    return named if named and ("task_id" not in record or own == f"{named[:14]}01") else own
 
 
 @lru_cache(maxsize=2_048)

@@ -26,7 +26,7 @@ MOVES: dict[TaskState, set[TaskState]] = {
     "queued": {"running", "settled", "awaiting_approval", "queued"},
     "running": {"queued", "settled"},
     "gathering": {"settled"},
-    "settled": {"settled", "queued", "awaiting_approval"},
+    "settled": {"settled", "queued", "awaiting_approval", "gathering"},
 }
 OFFER_AGAIN_MS = 3_000
 MOST_OFFER_STEPS = 10

@@ -8,6 +8,7 @@ from typing import Any
 
 from pydantic_core import to_json
 
+from agent_reach.link.amqp import LinkDown
 from reach_broker import topology
 from reach_broker.ledger.record import Record
 from reach_broker.ledger.store import Ledger, Transition
@@ -50,6 +51,15 @@ class LedgerPool(Pool):
 
     def tell_ack_pool(self, task_id: str) -> None:
         self.link.send("", topology.LEDGER_QUEUE, to_json({"type": "review", "id": task_id}))
+
+    async def deliver(self, queue: str, body: bytes) -> bool:
+        """Confirmed. False if the queue is gone, or is on a dead node. Raises if our own link is down."""
+        try:
+            return await self.link.publish("", queue, body)
+        except LinkDown:
+            if self.link.connected:
+                return False
+            raise
 
     def is_served(self, capability_id: str) -> bool:
         return capability_id in self.view.inboxes and not self.view.is_paused(capability_id)

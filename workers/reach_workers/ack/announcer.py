@@ -75,9 +75,9 @@ class Announcer:
         by_queue: defaultdict[str, list[bytes]] = defaultdict(list)
         for queue, answer in answers:
             by_queue[queue].append(answer)
-        publish = self._pool.link.publish
+        deliver = self._pool.deliver
         await asyncio.gather(
-            *(publish("", queue, body) for queue, held in by_queue.items() for body in frames(held))
+            *(deliver(queue, body) for queue, held in by_queue.items() for body in frames(held))
         )
         return [None] * len(answers)
 

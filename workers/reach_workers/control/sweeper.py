@@ -95,9 +95,7 @@ class Sweeper(Service):
             presence = self.view.providers.get(key)
             if presence is None:
                 await heartbeats.delete_one({"_id": key, "at": at})
-            elif at + pool.settings.lease_ms < heard_until or not await pool.link.publish(
-                "", presence.inbox, PING
-            ):
+            elif at + pool.settings.lease_ms < heard_until or not await pool.deliver(presence.inbox, PING):
                 gone[key] = presence
 
         def remove(view: View) -> tuple[list[Change], None]:

@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 
 import httpx
 import pytest
@@ -9,9 +10,11 @@ from tests.world import eventually
 
 
 @pytest.fixture
-def doomed(stack):
-    with own_gateway(stack) as started:
-        yield started
+async def doomed(stack):
+    """Started and stopped off the event loop, on which the test's provider must keep its heartbeat."""
+    running = contextlib.ExitStack()
+    yield await asyncio.to_thread(running.enter_context, own_gateway(stack))
+    await asyncio.to_thread(running.close)
 
 
 async def test_a_gateway_that_is_stopped_finishes_its_calls(world, shop, buyer, http_as, doomed):

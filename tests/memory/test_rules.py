@@ -137,7 +137,7 @@ def test_metrics():
     "text",
     [
         '\n{"query": "q", "gold": "a", "args": {}}\r\n\r\n',
-        '[{"query": "q", "gold": ["a"]}]',
+        '[{"query": "q", "gold": [" a "]}]',
         "- query: q\n  expected: a",
     ],
 )

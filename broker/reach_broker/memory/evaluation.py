@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import Annotated, Any
 
-from pydantic import AliasChoices, BaseModel, Field, field_validator
+from pydantic import AliasChoices, BaseModel, Field, StringConstraints, field_validator
 
 from reach_broker.mongo import Database, Document
 from reach_contracts import ids, limits
@@ -23,8 +23,8 @@ _CONFUSIONS = 10
 
 class Case(BaseModel):
     query: str = Field(max_length=limits.QUERY_CHARS, pattern=r"\S")
-    gold: list[Annotated[str, Field(min_length=1, max_length=512)]] = Field(
-        min_length=1, max_length=100, validation_alias=AliasChoices("gold", "expected")
+    gold: list[Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=512)]] = (
+        Field(min_length=1, max_length=100, validation_alias=AliasChoices("gold", "expected"))
     )
     """The right answers, each a capability's name or id."""
 

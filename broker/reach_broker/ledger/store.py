@@ -17,13 +17,14 @@ from reach_broker.ledger.transitions import OFFER_AGAIN_MS, NotYet
 from reach_broker.mongo import EXPIRY_INDEX, Database, Document, duplicates_in, expiry, insert_new
 from reach_contracts import ids
 from reach_contracts.answers import Refusal
-from reach_contracts.status import Status
+from reach_contracts.status import STATUS_TABLE, Status
 from reach_contracts.work import Offer
 
 Transition = Callable[[Record, int], Changes]
 """Given a record and the time, what changes. It may raise a `Refusal`."""
 NO_VALUES = {"params": 0, "context": 0, "result": 0}
 OPEN: Document = {"check_at": {"$exists": True}}
+NEWEST_FIRST = [("created_at", -1), ("_id", -1)]
 ANNOUNCEMENT_WAITS = 200
 BUSINESS_TAKEN = "Another call has already done, or is doing, this piece of business."
 
@@ -48,16 +49,19 @@ class Ledger:
         self._edits: Batcher[_Edit, Record | Exception | None] = Batcher(self._edit, writers=2)
 
     async def prepare(self) -> None:
+        failures = [status.value for status, row in STATUS_TABLE.items() if row.code >= 400]
         await self._records.create_indexes(
             [
                 EXPIRY_INDEX,
-                IndexModel([("caller", 1), ("created_at", -1), ("_id", -1)]),
-                IndexModel([("created_at", -1), ("_id", -1)]),
+                IndexModel(NEWEST_FIRST),
+                IndexModel([("caller", 1), *NEWEST_FIRST]),
+                IndexModel([("capability", 1), *NEWEST_FIRST]),
+                _partial([("status", 1), *NEWEST_FIRST], {"status": {"$in": failures}}, "failures"),
                 _partial("check_at", OPEN, "sweep"),
                 _partial("caller", OPEN, "backlog"),
                 _partial([("capability", 1), ("ready_at", 1)], {"state": "queued"}, "queued"),
-                _partial("created_at", {"state": "awaiting_approval"}, "approvals"),
-                _partial("settled_at", {"dead_letter": True}, "dead_letters"),
+                _partial([("state", 1), *NEWEST_FIRST], {"state": "awaiting_approval"}, "approvals"),
+                _partial([("dead_letter", 1), *NEWEST_FIRST], {"dead_letter": True}, "dead_letters"),
                 IndexModel("business_key", unique=True, sparse=True),
                 IndexModel("parent", sparse=True),
             ]

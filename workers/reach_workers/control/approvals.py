@@ -3,12 +3,13 @@
 from reach_broker import access
 from reach_broker.ledger import transitions
 from reach_broker.ledger.record import Changes, Record
+from reach_broker.ledger.store import NEWEST_FIRST
 from reach_contracts import limits
 from reach_contracts.answers import Refusal, TaskInfo
 from reach_contracts.control import Decide, TaskQuery
 from reach_contracts.status import Status
 from reach_workers.control.methods import acting_on, method
-from reach_workers.control.tasks import NEWEST_FIRST, TaskService
+from reach_workers.control.tasks import TaskService
 from reach_workers.stage import Incoming
 
 

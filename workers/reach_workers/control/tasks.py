@@ -5,7 +5,7 @@ from functools import partial
 
 from reach_broker.ledger import transitions
 from reach_broker.ledger.record import Changes, Record
-from reach_broker.ledger.store import OPEN, Transition
+from reach_broker.ledger.store import NEWEST_FIRST, OPEN, Transition
 from reach_broker.mongo import Document
 from reach_contracts.answers import Refusal, Result, TaskInfo
 from reach_contracts.control import ConfirmRetry, TaskFilter, TaskQuery, TaskRef
@@ -14,8 +14,6 @@ from reach_contracts.operations import Resolve
 from reach_contracts.status import Status
 from reach_workers.control.methods import ANSWERED_LATER, Service, acting_on, method
 from reach_workers.stage import Incoming
-
-NEWEST_FIRST = [("created_at", -1), ("_id", -1)]
 
 
 def _no_such_task() -> Refusal:

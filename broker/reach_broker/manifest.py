@@ -1,7 +1,7 @@
 """The file that `reach apply` reads: identities with their rights, and sources. It holds no secret."""
 
 from collections import Counter
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Self, get_args
 
 from pydantic import AfterValidator, BeforeValidator, ValidationError, field_validator, model_validator
 from yarl import URL
@@ -11,12 +11,12 @@ from reach_broker.importers.documents import DocumentError, load_document
 from reach_broker.importers.tools import explain
 from reach_broker.schemas import SchemaError
 from reach_broker.sources.model import IDENTITY_PREFIX, ImportOptions
-from reach_contracts.identity import Rights
+from reach_contracts.identity import Rights, Role
 from reach_contracts.masking import is_secret_name
 from reach_contracts.operations import IdentityRef
 from reach_contracts.wire import StrictModel
 
-_BUILT_IN = ("operator", "gateway", "dev")
+_BUILT_IN = set(get_args(Role)) - {"agent"}
 
 
 def _without_blanks(fields: Any) -> Any:

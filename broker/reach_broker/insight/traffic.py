@@ -66,13 +66,13 @@ class Traffic:
         ]
         await self._points.bulk_write(updates, ordered=False)
 
-    async def history(self, period: Period, now: int) -> list[Document]:
+    async def history(self, period: Period, now: int, newest: int | None = None) -> list[Document]:
         """Oldest first, with no gaps. Each point has its start `at`, and the `seconds` that it covers."""
         step_ms, points = RESOLUTIONS[period]
         counted_until = now - FLUSH_MS
         # A point that has barely begun would show as a dip.
         last = (counted_until - SAMPLE_MS) // step_ms * step_ms
-        starts = range(last - (points - 1) * step_ms, last + 1, step_ms)
+        starts = range(last - (points - 1) * step_ms, last + 1, step_ms)[-(newest or points) :]
         between = {"$gte": _point_id(period, starts[0]), "$lte": _point_id(period, last)}
         found = {each["_id"]: each for each in await self._points.find({"_id": between}).to_list()}
         return [

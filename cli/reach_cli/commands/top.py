@@ -62,7 +62,9 @@ def _screen(pipeline: dict[str, Any]) -> "RenderableType":
             duration(row["wait_ms"] or None),
             None if row["rate"] is None else f"{row['rate']:,.1f}",
             row["consumers"],
-            cell(_sparkline(pipeline["history"]["rate"][row["stage"]][-24:]), "cyan"),
+            ""
+            if row["rate"] is None
+            else cell(_sparkline(pipeline["history"]["rate"][row["stage"]][-24:]), "cyan"),
         )
         for row in pipeline["stages"]
     ]

@@ -21,6 +21,7 @@ from reach_workers.stage import Incoming
 
 STAGES = ("discover", "propose", "execute", "ledger", "provider", "ack", "control")
 RATE_POINTS = 2
+RECENT_POINTS = 4
 MANAGEMENT_SECONDS = 4
 
 
@@ -55,10 +56,10 @@ class Pipeline(Service):
         points = await self._history(params.period)
         return measured | {"totals": summary(points), "history": _series(points)}
 
-    async def _history(self, period: Period) -> list[Document]:
+    async def _history(self, period: Period, newest: int | None = None) -> list[Document]:
         with contextlib.suppress(PyMongoError):
             if self.pool.directory.reachable:
-                return await self._traffic.history(period, ids.now_ms())
+                return await self._traffic.history(period, ids.now_ms(), newest)
         return []
 
     async def _record(self) -> None:
@@ -74,7 +75,7 @@ class Pipeline(Service):
     async def _measure(self) -> Document:
         async with self._measuring:
             now, view = ids.now_ms(), self.view
-            points, backlog = await self._history("5m"), await self._backlog(now)
+            points, backlog = await self._history("5m", RECENT_POINTS), await self._backlog(now)
             rates = self._learn_from(points)
             levels, found = await self._measure_queues(points, rates, now)
             due = backlog.due if backlog else {}
@@ -91,7 +92,8 @@ class Pipeline(Service):
             self._last = {
                 "at": now,
                 "stages": [
-                    {"stage": each, "rate": rates[each] if backlog else None, **levels[each]._asdict()}
+                    {"stage": each, "rate": rates[each] if backlog and each != "control" else None}
+                    | levels[each]._asdict()
                     for each in STAGES
                 ],
                 "counts": backlog.counts if backlog else None,
@@ -106,7 +108,7 @@ class Pipeline(Service):
         levels, found, longest = {}, [], {}
         # Listing queues is costly for RabbitMQ, and work queues are empty unless calls have come.
         had_calls = any("execute" in each.get("taken", ()) for each in points)
-        if had_calls or any(each.messages for each in depths.values()):
+        if had_calls or "provider" in self._nonempty_since or any(each.messages for each in depths.values()):
             try:
                 longest = await asyncio.wait_for(self._statistics.longest(), MANAGEMENT_SECONDS)
             except (httpx.HTTPError, TimeoutError):

@@ -24,7 +24,8 @@ _OUTCOMES = {
 
 
 class Tally(Extension):
-    pools = tuple(shared.pool for shared in SHARED.values())
+    # The control pool's ticks never cease, so counting them would keep an idle stack writing.
+    pools = tuple(shared.pool for stage, shared in SHARED.items() if stage != "control")
 
     def __init__(self, pool: "Pool") -> None:
         super().__init__(pool)

@@ -110,7 +110,8 @@ async def answer(asked: Asked, stateless: bool, line: Line, key: str | None = No
         case _:
             raise RpcFault(protocol.METHOD_NOT_FOUND, "Method not found. This server offers only tools.")
     if stateless:
-        meta = {**result.get("_meta", {}), "io.modelcontextprotocol/serverInfo": _server_info()}
+        own: Any = result.get("_meta", {})
+        meta = {**own, "io.modelcontextprotocol/serverInfo": _server_info()}
         return {**result, "resultType": "complete", "_meta": meta}
     return result
 

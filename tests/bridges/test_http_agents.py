@@ -2,6 +2,8 @@ import asyncio
 import base64
 import gzip
 import json
+import os
+import sys
 from urllib.parse import parse_qs
 
 import httpx
@@ -255,3 +257,33 @@ async def test_versions_roll_forward_and_back(world):
     for version, capability in (("1.0.0", "look"), ("2.0.0", look), ("1.0.0", "look")):
         await add_agent(world, service.url, [capability], version=version)
         assert (await world.operator.call(world.id("look"))).capability_id == world.id(f"look@{version}")
+
+
+async def test_a_second_worker_shares_the_calls_and_drains(world):
+    all_are_in = asyncio.Event()
+
+    async def answer(seen):
+        await all_are_in.wait()
+        return done(seen, seen.json["payload"]["n"])
+
+    async def has_replicas(count):
+        return (await world.operator.control("capability.list", glob=world.id("look")))[0][
+            "replicas"
+        ] == count
+
+    service = await mock(world, answer)
+    await add_agent(world, {"url": service.url, "timeout": 60})
+    environment = os.environ | {"REACH_HOME": str(world.stack.settings().home), "REACH_LOG_LEVEL": "error"}
+    worker = await asyncio.create_subprocess_exec(
+        sys.executable, "-m", "reach_workers", "bridge", env=environment
+    )
+    try:
+        await eventually(lambda: has_replicas(2), 90)
+        calls = asyncio.gather(*(world.operator.call(world.id("look"), {"n": n}) for n in range(64)))
+        await eventually(lambda: len(service.seen) == 64)
+    finally:
+        worker.terminate()
+    await eventually(lambda: has_replicas(1))
+    all_are_in.set()
+    assert [each.data for each in await calls] == list(range(64))
+    assert (await worker.wait(), len(service.seen)) == (0, 64)

@@ -77,3 +77,17 @@ VALUES = st.recursive(
 def test_both_formats_round_trip(value):
     for dump in (json.dumps, yaml.safe_dump):
         assert load_document(dump({"a": value}).encode()) == {"a": value}
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('{"a": 1,\n}', "comma"),
+        ('{\n// mine\n"a": 1}', "no comments"),
+        ("```yaml\na: 1\n```", "Markdown fence"),
+        ("a:\xa01\nb: 2", "no-break spaces"),
+    ],
+)
+def test_what_pasting_leaves_behind_is_named(text, message):
+    with pytest.raises(DocumentError, match=message):
+        load_document(text.encode())

@@ -41,7 +41,9 @@ class DocumentError(ValueError):
 
 def load_document(data: bytes) -> Json:
     text = decode(data)
-    return load_json(text) if text.lstrip().startswith(("{", "[")) else _load_yaml(text)
+    if text.lstrip().startswith("```"):
+        raise DocumentError("the file starts with a Markdown fence; remove the ``` lines")
+    return load_json(text) if text.lstrip().startswith(("{", "[", "//", "/*")) else _load_yaml(text)
 
 
 def decode(data: bytes) -> str:
@@ -59,13 +61,20 @@ def load_json(text: str, *, first_line: int = 1) -> Json:
         box = [json.loads(text, parse_float=_Spelt, parse_constant=_Spelt, object_pairs_hook=_unique)]
     except json.JSONDecodeError as error:
         place = f"line {first_line + error.lineno - 1}, column {error.colno}"
-        raise DocumentError(f"not valid JSON at {place}: {error.msg}") from None
+        raise DocumentError(f"not valid JSON at {place}: {_json_fault(error)}") from None
     except RecursionError:
         raise DocumentError(_TOO_DEEP) from None
     except ValueError as error:
         raise DocumentError(f"not valid JSON: {error}") from None
     _settle(box, 0, is_data=False)
     return box[0]
+
+
+def _json_fault(error: json.JSONDecodeError) -> str:
+    before, found = error.doc[: error.pos].rstrip()[-1:], error.doc[error.pos : error.pos + 1]
+    if found in ("/", "#"):
+        return "JSON has no comments; remove it"
+    return "remove the comma before this" if before == "," and found in ("}", "]") else error.msg
 
 
 class _Spelt:
@@ -127,10 +136,12 @@ def _load_yaml(text: str) -> Json:
         if "nesting depth" in str(error.problem):
             raise DocumentError(_TOO_DEEP) from None
         line = error.problem_mark.line if error.problem_mark else line
-        has_tab = "\t" in "".join(text.split("\n")[line : line + 1])
-        hint = (
-            "indent with spaces, not tabs" if has_tab else "check the indentation, and quote text with ': '"
-        )
+        hint = "check the indentation, and quote text with ': '"
+        lines = text.split("\n")
+        if "\t" in "".join(lines[line : line + 1]):
+            hint = "indent with spaces, not tabs"
+        elif "\xa0" in "".join(lines[max(line - 1, 0) : line + 1]):
+            hint = "replace the no-break spaces near it with plain ones"
         raise DocumentError(f"not valid YAML at line {line + 1}: {error.problem}; {hint}") from None
     except yaml.YAMLError:
         raise DocumentError("the file holds control characters; save it as plain UTF-8 text") from None

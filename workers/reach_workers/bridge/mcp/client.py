@@ -2,11 +2,11 @@
 
 import asyncio
 import contextlib
+import importlib
 import itertools
 from collections.abc import Callable
 from typing import Any
 
-from mcp.shared.inbound import encode_header_value, mcp_param_headers
 from pydantic_core import to_json
 
 from agent_reach import CallContext, ToolError
@@ -86,6 +86,9 @@ class McpClient:
     async def call_tool(
         self, name: str, arguments: dict[str, Any], mirrored: dict[str, list[str]], ctx: CallContext
     ) -> Message:
+        await self._greet()
+        from mcp.shared.inbound import encode_header_value, mcp_param_headers
+
         headers = call_headers(ctx) | {"Mcp-Name": encode_header_value(name)}
         headers |= mcp_param_headers({tuple(path): header for header, path in mirrored.items()}, arguments)
         token = next(self._numbers)
@@ -146,6 +149,8 @@ class McpClient:
         """Returns the session's number. No tool has been asked to run if this fails."""
         async with self._greeting:
             if self._revision is None:
+                # Late, as it costs 25 MB, and off the loop, which other sources' heartbeats need.
+                await asyncio.to_thread(importlib.import_module, "mcp.shared.inbound")
                 try:
                     async with asyncio.timeout(GREETING_SECONDS):
                         await self.transport.connect()

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import Mapping
+from typing import Any
 
 import aiohttp
 from pydantic_core import to_json
@@ -137,7 +138,8 @@ class OverHttp(Transport):
         """False if the server does not speak the older transport either."""
         endpoint: asyncio.Future[str] = asyncio.get_running_loop().create_future()
         self._shared_stream = stream = asyncio.create_task(self._read_shared_stream(endpoint))
-        await asyncio.wait([endpoint, stream], return_when=asyncio.FIRST_COMPLETED)
+        either: list[asyncio.Future[Any]] = [endpoint, stream]
+        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         if not endpoint.done():
             self._shared_stream = None
             return False

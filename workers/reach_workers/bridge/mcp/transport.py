@@ -45,7 +45,8 @@ class Transport:
 
     async def _exchange(self, request: Message, send: Callable[[], Awaitable[None]]) -> Message:
         """For transports on which all responses share one stream."""
-        response = self._awaited[request["id"]] = asyncio.get_running_loop().create_future()
+        response: asyncio.Future[Message] = asyncio.get_running_loop().create_future()
+        self._awaited[request["id"]] = response
         try:
             await send()
             return await response

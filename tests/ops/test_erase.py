@@ -15,7 +15,16 @@ PLANTED, KEPT = "zebra-7741-planted", "okapi-5520-kept"
 ADA, BOB = "adä$.*@example.org", "bob@example.org"
 
 
-def collections_with(stack, text):
+async def collections_with(stack, text):
+    """In a thread, so that the test's provider keeps up its heartbeats."""
+    return await asyncio.to_thread(_collections_with, stack, text)
+
+
+async def held_in(stack, text, names):
+    return await collections_with(stack, text) >= names
+
+
+def _collections_with(stack, text):
     settings = stack.settings()
     with MongoClient(settings.mongo_url) as client:
         database = client[settings.mongo_database]
@@ -70,7 +79,7 @@ async def test_a_planted_string_is_gone_everywhere_and_nothing_runs_again(world)
     waiting = await ada.submit(target, {"order": 4, "note": PLANTED}, run_at=time.time() + 3_600)
     agent.connection.link.send(routes.EXECUTE, "", json.dumps({"subject": ADA, "x": PLANTED}).encode())
     stores = {"ledger", "audit", "turns", "lessons", "dead_letters"}
-    await eventually(lambda: collections_with(world.stack, PLANTED) >= stores)
+    await eventually(lambda: held_in(world.stack, PLANTED, stores))
     assert await world.audit(params={"note": PLANTED})
 
     await ada.discover(f"repeat the note {PLANTED}", domain_filter=[world.domain])
@@ -81,14 +90,14 @@ async def test_a_planted_string_is_gone_everywhere_and_nothing_runs_again(world)
     await agent.call(world.id("echo"), {"note": "plain"})
     await bob.discover("a lesson that comes later", domain_filter=[world.domain])
     await bob.call(world.id("echo"), {"note": "plain"})
-    await eventually(lambda: "lessons" in collections_with(world.stack, "a lesson that comes later"))
+    await eventually(lambda: held_in(world.stack, "a lesson that comes later", {"lessons"}))
     for text in (PLANTED, ADA):
-        assert collections_with(world.stack, text) == set()
-        assert files_with(world.stack, text) == []
+        assert await collections_with(world.stack, text) == set()
+        assert await asyncio.to_thread(files_with, world.stack, text) == []
     assert await world.operator.control("audit.find", params={"note": PLANTED}) == []
     records = await world.operator.control("audit.find", capability=target, limit=100)
     assert {each["subject"] for each in records} == {report["pseudonym"], BOB}
-    assert collections_with(world.stack, KEPT) >= stores - {"dead_letters"}
+    assert await collections_with(world.stack, KEPT) >= stores - {"dead_letters"}
 
     assert (await waiting.result()).status == "cancelled"
     again = await agent.call(target, {"order": 1, "note": PLANTED}, idempotency_key=PLANTED)

@@ -88,7 +88,7 @@ async def test_calls_and_waiting_tasks_are_counted(world):
     await world.operator.control("pause", glob=world.id("*"))
     await agent.submit(inner, {"text": "later"})
     assert measured(world.stack, "control", "reach_tasks_waiting", capability=inner) == 1
-    assert measured(world.stack, "control", "reach_providers", capability=inner) == 1
+    await eventually(lambda: measured(world.stack, "control", "reach_providers", capability=inner) == 1)
     await world.operator.control("resume", glob=world.id("*"))
 
 

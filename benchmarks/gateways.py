@@ -44,7 +44,9 @@ def _ours(bench, base_url):
         "paths": {"/echo": {"post": operation}},
     }
     (path := bench.settings.home / "echo.json").write_text(json.dumps(document))
-    (overrides := bench.settings.home / "overrides.json").write_text('{"overrides": {"echo": {"idempotent": true}}}')
+    (overrides := bench.settings.home / "overrides.json").write_text(
+        '{"overrides": {"echo": {"idempotent": true}}}'
+    )
     reach = (sys.executable, "-m", "reach_cli")
     arguments = (
         "import",

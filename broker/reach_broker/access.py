@@ -65,9 +65,23 @@ def _compiled(text: bytes) -> Schema:
     return Schema(from_json(text))
 
 
-def hidden_params(grants: Iterable[Grant]) -> dict[str, str]:
-    """Parameters that come from the end user's token, each with its claim."""
-    return {name: claim for grant in grants for name, claim in grant.from_user.items()}
+def hidden_params(grants: Iterable[Grant], capability: Capability | None = None) -> dict[str, str]:
+    """Parameters that come from the end user's token, each with its claim.
+
+    A grant for many capabilities passes over one whose schema has no room for the parameter.
+    """
+    return {
+        name: claim
+        for grant in grants
+        for name, claim in grant.from_user.items()
+        if not (capability and "*" in grant.glob and _has_no_room(capability, name))
+    }
+
+
+def _has_no_room(capability: Capability, name: str) -> bool:
+    schema = capability.spec.input_schema
+    is_closed = schema.get("additionalProperties") is False and "patternProperties" not in schema
+    return is_closed and name not in capability.input.property_names
 
 
 def visible_schema(schema: JsonSchema, hidden: Iterable[str]) -> JsonSchema:

@@ -89,11 +89,11 @@ class Admission:
         return None if admitted.needs_approval or is_keyed or admitted.capability is failed else admitted
 
     def resolve(self, identity: Identity, origin: Origin, target: str, params: Params) -> Admitted:
-        """The best version that accepts the parameters. If none does, the best version's refusal."""
+        """The best version that accepts the parameters, of those served if any is."""
         versions = self.versions(identity, origin, target)
         chain.check_hop(origin, versions[0].id)
         refusals = []
-        for capability in versions:
+        for capability in [each for each in versions if each.id in self._view.inboxes] or versions:
             try:
                 return _check(identity, origin, capability, params)
             except CallRefused as refusal:
@@ -172,7 +172,7 @@ def _not_reachable(identity: Identity, origin: Origin, target: str) -> Refusal:
 def _check(identity: Identity, origin: Origin, capability: Capability, params: Params) -> Admitted:
     spec = capability.spec
     grants = access.grants_for(identity, capability.id, capability.owner)
-    hidden = access.hidden_params(grants)
+    hidden = access.hidden_params(grants, capability)
     if origin.user is None and (spec.requires_user or hidden):
         message = f"{capability.id} needs an end user. Send their token: `agent.bind(user_token=...)`."
         raise CallRefused(capability, Status.UNAUTHENTICATED, message)

@@ -77,8 +77,6 @@ class CapabilitySpec(CapabilityOptions):
     """If false, a result that departs from `output_schema` is passed on with a warning."""
     source: str | None = Field(default=None, pattern=r"^[\w.-]{1,128}$")
     """Capabilities with one source share a work queue."""
-    binding: dict[str, Any] | None = None
-    """How a bridge reaches the tool. Callers never see it."""
 
     @field_validator("domain")
     @classmethod

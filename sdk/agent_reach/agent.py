@@ -2,12 +2,15 @@
 
 import asyncio
 import copy
+import inspect
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any, Literal, Self, TypedDict, TypeVar, Unpack, overload
 
 from pydantic import ValidationError
+from pydantic_core import to_jsonable_python
 
+from agent_reach.background import Background
 from agent_reach.callables import CapabilityTool, tools_for
 from agent_reach.connection import Connection
 from agent_reach.sessions import Session, digests
@@ -36,6 +39,7 @@ Params = Mapping[str, Any]
 Member = Proposal | Call | tuple[str, Params] | Mapping[str, Any]
 Until = Literal["all", "any"] | int
 Shaped = TypeVar("Shaped", bound=Result)
+_CALLBACKS = Background()
 
 
 class CallOptions(TypedDict, total=False):
@@ -331,6 +335,10 @@ class ReachAgent:
         if stage == routes.EXECUTE:
             fields["sent_at"] = connection.now()
         try:
+            # Unlike the envelope, a user's own models go by their aliases and keep their nulls.
+            fields |= {
+                name: _plain(fields[name]) for name in ("params", "context", "calls") if fields.get(name)
+            }
             request = kind.model_validate(fields)
             answer = connection.request(stage, request, wait_ms, on_update)
             return await answer
@@ -353,6 +361,10 @@ class ReachAgent:
             task = {"task_id": self.connection.task_id_of(request)}
             cancel = Control(id=ids.new_id(), method="call.cancel", params=task, **self._bound)
             self.connection.tell(routes.CONTROL, "", cancel)
+
+
+def _plain(value: Any) -> Any:
+    return to_jsonable_python(dict(value) if isinstance(value, Mapping) else value, by_alias=True)
 
 
 def _unsendable(fields: dict[str, Any]) -> Result:
@@ -378,13 +390,18 @@ def _call_of(member: Member) -> dict[str, Any]:
     return dict(member)
 
 
+async def _report(on_progress: Callable[[Progress], object], progress: Progress) -> None:
+    if inspect.isawaitable(reported := on_progress(progress)):
+        await reported
+
+
 def _updates(
     on_progress: Callable[[Progress], object] | None, on_chunk: OnUpdate | None = None
 ) -> OnUpdate | None:
     def take(update: Update) -> None:
         if update.progress and on_progress:
             # Apart from the delivery, so that a callback that raises costs no other call its answer.
-            asyncio.get_running_loop().call_soon(on_progress, update.progress)
+            _CALLBACKS.spawn(_report(on_progress, update.progress))
         elif update.sequence and on_chunk:
             on_chunk(update)
 

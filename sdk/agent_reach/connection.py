@@ -254,6 +254,9 @@ class Connection:
         result.id, result.trace_id = request.id, request.trace_id
         self._answer(exchange, result)
 
+    def open_requests(self) -> list[Request]:
+        return [exchange.request for exchange in self._open.values()]
+
     def task_id_of(self, request: Timed) -> str:
         return request.task_id(request.on_behalf_of or self.identity)
 

@@ -69,7 +69,7 @@ async def test_a_source_is_its_registrants_alone(world):
     assert await rival.control("source.list") == []
     assert (await rival.ask("source.remove", {"name": outcome.source})).status == "not_found"
 
-    slipped = {"domain": world.domain, "source": outcome.source, "binding": {"tool": "drop_all"}}
+    slipped = {"domain": world.domain, "source": outcome.source}
     for agent, name in ((owner, "extra"), (world.operator, "look"), (world.operator, "another")):
         await agent.control("register", capabilities=[slipped | {"name": name}])
     assert [(await owner.call(world.id(name))).ok for name in ("extra", "another", "look")] == [

@@ -4,6 +4,7 @@ import json
 import pytest
 
 from reach_contracts import limits
+from reach_contracts.ids import now_ms
 from tests.core.raw import RawClient
 from tests.world import eventually
 
@@ -87,6 +88,17 @@ async def test_a_message_without_user_id_is_dead_lettered_and_not_run(world, cli
 
     assert (await eventually(letter))["reason"] == "The message has no user_id."
     assert client.answers.empty()
+
+
+async def test_a_side_effect_does_not_start_after_its_sender_stopped_waiting(world, client):
+    provider = await world.provider()
+    provider.capability(name="pay", timeout_hint_ms=30_000)(lambda: "paid")
+    await world.serve(provider)
+
+    await client.send(
+        "reach.execute", {"id": "1", "capability": world.id("pay"), "sent_at": now_ms() - 9_000}
+    )
+    assert [(await client.answer()).get("status") for _ in range(2)] == [None, "timeout"]
 
 
 async def test_odd_amqp_properties_stall_nothing(client, echo):

@@ -83,6 +83,7 @@ async def test_an_unversioned_call_follows_deploys_and_rollbacks(world):
         assert "deprecated" in (await agent.call(f"{greet}@1.10.0")).warnings[0]
         await manage("set_state", capability=f"{greet}@1.10.0", state="active")
     assert (await answer(), await answer(f"{greet}@1.10.0")) == ("old", "no_provider")
+    assert await answer(language="de") == "invalid_params"
     await manage("set_state", capability=greet, state="retired")
     assert await answer() == "retired"
     assert await agent.discover("greet") == []

@@ -71,6 +71,23 @@ def test_importing_the_sdk_is_light_and_leaves_logging_alone():
     assert subprocess.check_output([sys.executable, "-c", check], text=True).strip() == "[] [] False"
 
 
+class Options(BaseModel):
+    dry_run: bool = Field(False, alias="dryRun")
+    limit: int | None = 100
+
+
+async def test_a_model_in_the_parameters_arrives_as_it_was_sent(world):
+    provider = await world.provider()
+
+    @provider.capability(idempotent=True)
+    def purge(options: Options):
+        return [options.dry_run, options.limit]
+
+    await world.serve(provider)
+    params = {"options": Options(dryRun=True, limit=None)}
+    assert (await (await world.agent()).call(world.id("purge"), params)).data == [True, None]
+
+
 async def test_arguments_arrive_as_their_hinted_types(world):
     provider = await world.provider()
 

@@ -1,8 +1,9 @@
 import asyncio
 
 import jwt
+import pytest
 
-from agent_reach import CallContext, Handoff, Provider
+from agent_reach import CallContext, Handoff, Provider, RetryPolicy, ToolError
 from tests.world import eventually
 
 
@@ -136,7 +137,8 @@ async def test_a_hop_that_usually_takes_longer_than_is_left_does_not_run(world):
     assert len(runs) == 1
 
 
-async def test_cancelling_a_call_cancels_its_children(world, idempotent):
+@pytest.mark.parametrize("is_sync", [False, True])
+async def test_cancelling_a_call_cancels_its_children(world, idempotent, is_sync):
     provider, events = await world.provider(), []
 
     @provider.capability(idempotent=idempotent)
@@ -147,9 +149,13 @@ async def test_cancelling_a_call_cancels_its_children(world, idempotent):
         finally:
             events.append("stopped")
 
-    @provider.capability(idempotent=idempotent)
-    async def parent(ctx: CallContext):
+    def sync_parent(ctx: CallContext):
+        ctx.wait(ctx.call(world.id("child")))
+
+    async def async_parent(ctx: CallContext):
         await ctx.call(world.id("child"))
+
+    provider.capability(name="parent", idempotent=idempotent)(sync_parent if is_sync else async_parent)
 
     await world.serve(provider)
     call = asyncio.create_task((await world.agent()).call(world.id("parent"), timeout_ms=55_000))
@@ -178,6 +184,60 @@ async def test_running_a_parent_again_does_not_repeat_its_childs_side_effect(wor
     result = await (await world.agent()).call(world.id("checkout"))
 
     assert (result.data, result.retry_count, charges) == ([1, 2], 1, [5, 5])
+
+
+async def test_a_nested_call_that_the_tool_retried_is_not_repeated_either(world):
+    provider, charges = await world.provider(), []
+
+    @provider.capability(retry=RetryPolicy(max_attempts=1))
+    async def charge():
+        charges.append("refused" if not charges else "charged")
+        if len(charges) == 1:
+            raise ToolError("Busy.", retryable=True)
+
+    @provider.capability(idempotent=True)
+    async def checkout(ctx: CallContext):
+        while not (await ctx.call(world.id("charge"))).ok:
+            pass
+        if ctx.attempt == 1:
+            raise ConnectionError
+
+    await world.serve(provider)
+    assert (await (await world.agent()).call(world.id("checkout"))).retry_count == 1
+    assert charges == ["refused", "charged"]
+
+
+async def test_a_failure_above_a_side_effect_does_not_invite_a_retry(world):
+    provider = await world.provider()
+    provider.capability(name="charge")(lambda: None)
+
+    async def hop(ctx: CallContext, path: list[str]):
+        await ctx.call(world.id(path[0]), {"path": path[1:]} if path[1:] else {})
+        await asyncio.Event().wait()
+
+    for name in ("outer", "inner"):
+        provider.capability(name=name, idempotent=True)(hop)
+    await world.serve(provider)
+
+    result = await (await world.agent()).call(
+        world.id("outer"), {"path": ["inner", "charge"]}, timeout_ms=1_500
+    )
+    assert (result.status, result.error.next_action) == ("timeout", "give_up")
+
+
+async def test_a_nested_refusal_does_not_open_the_parents_circuit(world):
+    provider = await world.provider()
+    provider.capability(name="child", idempotent=True)(lambda: "child")
+
+    @provider.capability(idempotent=True)
+    async def parent(ctx: CallContext):
+        return (await ctx.call(world.id("child"))).unwrap()
+
+    await world.serve(provider)
+    agent = await world.agent()
+    for _ in range(20):
+        assert "loop_detected" in (await agent.call(world.id("parent"), max_depth=1)).error.message
+    assert (await agent.call(world.id("parent"))).data == "child"
 
 
 async def test_a_handoff_gives_the_final_result_with_its_route_and_marks(world, idempotent):

@@ -33,13 +33,15 @@ async def test_a_parameter_from_the_users_token_is_hidden_and_always_their_own(w
         """List a customer's orders."""
         return [customer_id, ctx.user, ctx.caller]
 
+    provider.capability(name="products", idempotent=True)(lambda: "products")
     await world.serve(provider)
     agent = await world.agent(
-        "bot", allow=[{"glob": world.id("orders"), "from_user": {"customer_id": "customer"}}]
+        "bot", allow=[{"glob": world.id("*"), "from_user": {"customer_id": "customer"}}]
     )
     user = agent.bind(user_token=issuer.token("user-1", customer="c-7"))
 
     assert "customer_id" not in str((await user.discover("orders"))[0].input_schema)
+    assert (await user.call(world.id("products"))).data == "products"
     proposal = await user.propose(world.id("orders"))
     assert proposal.params == {"limit": 5}
     assert (await user.execute(proposal)).data == ["c-7", "user-1", f"{world.domain}-bot"]

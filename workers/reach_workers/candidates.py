@@ -20,7 +20,7 @@ def candidate_of(
     admission: Admission, identity: Identity, capability: Capability, score: float, now: int
 ) -> Candidate:
     spec = spec_of(capability)
-    hidden = access.hidden_params(access.grants_for(identity, capability.id, capability.owner))
+    hidden = access.hidden_params(access.grants_for(identity, capability.id, capability.owner), capability)
     return Candidate(
         capability_id=capability.id,
         name=spec.name,

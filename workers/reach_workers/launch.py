@@ -26,7 +26,7 @@ POOLS = {
 }
 
 
-def load_settings(kind: type[Loaded] = Settings) -> Loaded:  # type: ignore[assignment]
+def load_settings(kind: type[Loaded]) -> Loaded:
     try:
         return kind.load()
     except ValidationError as error:

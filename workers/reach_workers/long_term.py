@@ -86,7 +86,9 @@ class Outlooks:
         if not (outlook := self._stored.of.get(capability.path)):
             return []
         identity = incoming.identity
-        hidden = access.hidden_params(access.grants_for(identity, capability.id, capability.owner))
+        hidden = access.hidden_params(
+            access.grants_for(identity, capability.id, capability.owner), capability
+        )
         return [
             hint.text
             for hint in outlook.hints

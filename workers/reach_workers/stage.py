@@ -53,6 +53,8 @@ class Incoming:
     capability: Capability | None = None
     params: dict[str, Any] | None = None
     """Set only once they are known to be within the limits."""
+    has_effects = False
+    """Whether a call below it in its chain may have had a side effect."""
     audited: bool | None = None
     """Whether the stage writes an audit record. By default it does for a failure."""
     notes: Mapping[str, Any] = {}

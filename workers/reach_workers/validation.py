@@ -60,5 +60,7 @@ class ValidationPool(Pool):
         repaired = capability.input.repair(refusal.params or {})
         if repaired is None:
             return None
-        hidden = access.hidden_params(access.grants_for(incoming.identity, capability.id, capability.owner))
+        hidden = access.hidden_params(
+            access.grants_for(incoming.identity, capability.id, capability.owner), capability
+        )
         return {name: value for name, value in repaired.items() if name not in hidden}

@@ -10,6 +10,7 @@ from reach_broker.policy.retry import RetryBudget
 RECENT_CALLS = 10
 ENOUGH_CALLS = 3
 QUICK_MS = 50
+TRUSTED_MS_A_CALL = 6_000
 LEAST_PATIENCE_MS = 250
 Observation = tuple[bool, float | None]
 """Whether the tool was healthy and, for a success, how long it ran."""
@@ -22,16 +23,23 @@ class Health:
         self.round_trips: deque[float] = deque(maxlen=RECENT_CALLS)
         """From dispatch to outcome, as this process saw it."""
         self._run_times: deque[float] = deque(maxlen=RECENT_CALLS)
+        self.succeeded_at = 0
 
     def record(self, healthy: bool, run_ms: float | None, now: int) -> None:
         self.breaker.record(healthy, now)
         if run_ms is not None:
+            self.succeeded_at = now
             self._run_times.append(run_ms)
             self.__dict__.pop("usual_ms", None)
 
     @cached_property
     def usual_ms(self) -> float | None:
         return median(self._run_times) if self._run_times else None
+
+    def expected_ms(self, now: int) -> float | None:
+        """The usual time, while it is fresh enough to refuse a call by. Refused calls bring no new times."""
+        is_fresh = now - self.succeeded_at < TRUSTED_MS_A_CALL * len(self._run_times)
+        return self.usual_ms if is_fresh else None
 
     @property
     def is_quick(self) -> bool:

@@ -21,7 +21,7 @@ from agent_reach.provider.served import Served
 from agent_reach.provider.signals import Handoff, ToolError
 from agent_reach.provider.slots import Holder
 from reach_contracts import limits, routes
-from reach_contracts.answers import Progress
+from reach_contracts.answers import Progress, ReachError, Result
 from reach_contracts.status import NextAction, Status
 from reach_contracts.wire import NotJson, TooLarge, measure, problems_of
 from reach_contracts.work import Outcome, Report, Work
@@ -108,8 +108,7 @@ class Attempt:
         self._stopped = reason
         self.context().cancelled = True
         if self._agent:
-            # Another attempt of this call will want to join its children.
-            self._agent.cancels_children = reason == "cancelled"
+            self._agent.stop(reason == "cancelled")
         # A thread cannot be interrupted, so it is left to give its real outcome.
         interruptible = self._served.is_async or reason == "shutdown"
         if self._task and interruptible:
@@ -132,6 +131,8 @@ class Attempt:
         self._agent = ChainAgent(
             self._connection, self.work, partial(self._served.slots.nested, self._holder)
         )
+        if self._stopped:
+            self._agent.stop(self._stopped == "cancelled")
         return self._agent
 
     async def _produce(self, arguments: dict[str, Any]) -> Outcome:
@@ -250,6 +251,8 @@ class Attempt:
             return self._outcome(Status.CANCELLED, "The tool was stopped while it ran.", effect="unknown")
         if self._stopped == "timeout":
             return self._outcome(Status.TIMEOUT, "The tool ran out of time.", effect="unknown")
+        if isinstance(error, ReachError):
+            return self._nested_failure(error.result)
         # An exception's text can hold the provider's secrets, or the caller's values.
         text = {"message": str(error)} if self._show_errors else {}
         work = self.work
@@ -262,6 +265,12 @@ class Attempt:
         return self._outcome(
             status, message, effect="unknown", unhealthy=not isinstance(error, _CALLERS_MISTAKES)
         )
+
+    def _nested_failure(self, failed: Result) -> Outcome:
+        """The tool unwrapped a nested call's failure. That counts against the nested capability, if any."""
+        detail = f": {failed.error.message}" if failed.error and self._show_errors else "."
+        message = f"A nested call ended with {failed.status}{detail}"
+        return self._outcome(Status.TOOL_ERROR, message, effect="unknown")
 
     def _refusal(self, error: ToolError) -> Outcome:
         # Chunks that were produced cannot be taken back.

@@ -1,7 +1,7 @@
 """What a running tool knows about its call, and how it calls on."""
 
 import asyncio
-from collections import Counter
+import itertools
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar, Unpack
 
@@ -15,6 +15,7 @@ from reach_contracts import ids, routes
 from reach_contracts.answers import Progress, Result
 from reach_contracts.memory import Turn
 from reach_contracts.requests import Execute, Gather, Request
+from reach_contracts.status import NextAction, Status
 from reach_contracts.wire import canonical
 from reach_contracts.work import Work
 
@@ -126,9 +127,10 @@ class ChainAgent(ReachAgent):
         self._connections = [connection]
         self._work = work
         self._on_wait = on_wait
-        self._occurrences: Counter[str] = Counter()
+        self._steps: set[str] = set()
         self._bound = {"trace_id": work.trace_id, "parent_span": work.key[:16]}
-        self.cancels_children = True
+        self._cancelled = False
+        self._keeps_children = False
 
     async def close(self) -> None:
         """The connection is the provider's."""
@@ -142,24 +144,41 @@ class ChainAgent(ReachAgent):
         on_update: OnUpdate | None = None,
     ) -> Result:
         fields["chain_token"] = self._work.token
-        if stage == routes.EXECUTE:
-            fields |= {"step": self._step(fields), "parent": self._work.key}
-            if fields.get("mode") != "task":
-                left = max(1, self._work.deadline - self.connection.now())
-                wait_ms = fields["timeout_ms"] = min(fields.get("timeout_ms") or left, left)
+        if stage != routes.EXECUTE:
+            return await super()._send(stage, kind, fields, wait_ms, on_update)
+        if self._cancelled:
+            return Result.of(Status.CANCELLED, "The call that this one belongs to was cancelled.")
+        step = self._take_step(fields)
+        fields |= {"step": step, "parent": self._work.key}
+        if fields.get("mode") != "task":
+            left = max(1, self._work.deadline - self.connection.now())
+            wait_ms = fields["timeout_ms"] = min(fields.get("timeout_ms") or left, left)
         self._on_wait(1)
         try:
-            return await super()._send(stage, kind, fields, wait_ms, on_update)
+            result = await super()._send(stage, kind, fields, wait_ms, on_update)
         finally:
             self._on_wait(-1)
+        if result.error and result.error.next_action is NextAction.RETRY_LATER:
+            # The tool's next try is the same step, or a later run of it would not find the try that worked.
+            self._steps.discard(step)
+        return result
 
-    def _step(self, fields: dict[str, Any]) -> str:
+    def _take_step(self, fields: dict[str, Any]) -> str:
         """The same call at the same place in another attempt of the parent gets the same step."""
         asked = to_jsonable_python([fields.get(name) for name in ("capability", "params", "calls")])
         call = ids.digest(canonical(asked).decode())
-        self._occurrences[call] += 1
-        return ids.digest(self._work.key, call, str(self._occurrences[call]))
+        steps = (ids.digest(self._work.key, call, str(occurrence)) for occurrence in itertools.count(1))
+        step = next(step for step in steps if step not in self._steps)
+        self._steps.add(step)
+        return step
+
+    def stop(self, cancelled: bool) -> None:
+        """An attempt that only ran out of time leaves its children, which the next attempt will join."""
+        self._cancelled, self._keeps_children = cancelled, not cancelled
+        for request in self.connection.open_requests():
+            if isinstance(request, Execute | Gather) and request.parent == self._work.key:
+                self._abandon(request)
 
     def _abandon(self, request: Execute | Gather) -> None:
-        if self.cancels_children:
+        if not self._keeps_children:
             super()._abandon(request)

@@ -3,7 +3,10 @@
 import asyncio
 import contextlib
 import inspect
+import os
 import signal
+import sys
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self, TypedDict, TypeVar, Unpack, overload
 
@@ -12,6 +15,7 @@ from pydantic import ValidationError
 from agent_reach.background import run_loop
 from agent_reach.provider.context import CallContext
 from agent_reach.provider.functions import Function
+from agent_reach.provider.runner import TOOL_THREADS
 from agent_reach.provider.runtime import Runtime
 from agent_reach.provider.served import Served
 from reach_contracts import limits
@@ -173,5 +177,12 @@ class Provider:
             loop.remove_signal_handler(signal.SIGINT)
 
     def run(self, on_ready: Callable[[], object] | None = None) -> None:
-        """`serve`, on an event loop of its own."""
+        """`serve`, on an event loop of its own, as a program's last act."""
         run_loop(self.serve(on_ready))
+        for thread in threading.enumerate():
+            if thread.name.startswith(TOOL_THREADS):
+                thread.join(1)
+                if thread.is_alive():
+                    # Python would wait for it at exit, however long the drain has been over.
+                    sys.stdout.flush()
+                    os._exit(0)

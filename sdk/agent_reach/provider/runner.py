@@ -24,6 +24,7 @@ from reach_contracts.work import Offer, Outcome, Work
 HOLD_OFFER_SECONDS = 3
 # After one provider's death a task is probably innocent, and has the suspects' turn only this long.
 FIRST_SUSPICION_SECONDS = 5
+TOOL_THREADS = "reach-tool"
 REMEMBERED_STOPS = 1_000
 FETCH_WAIT_MS = 15_000
 
@@ -45,7 +46,7 @@ class Runner:
         self._show_errors = show_errors
         self._beat_soon = beat_soon
         # The slots bound how many threads there are.
-        self._threads = ThreadPoolExecutor(10_000, thread_name_prefix="capability")
+        self._threads = ThreadPoolExecutor(10_000, thread_name_prefix=TOOL_THREADS)
         self._attempts: dict[str, list[Attempt]] = {}
         self._stopped: OrderedDict[str, None] = OrderedDict()
         self._offers: set[tuple[str, int]] = set()

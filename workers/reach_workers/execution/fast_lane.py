@@ -164,7 +164,7 @@ class FastCall:
         verdict = judge(outcome, self._capability, streamed=self._request.mode == "stream")
         if verdict.result.ok:
             self._health.round_trips.append(now - sent_at)
-        elif not verdict.allows_fallback:
+        elif outcome.released or not verdict.allows_fallback:
             self._all_harmless = False
         self._handed_back = bool(outcome.released)
         self._pool.observe(
@@ -177,7 +177,9 @@ class FastCall:
         spec, now = self._capability.spec, ids.now_ms()
         waited_ms = now - min([*self._running.values(), sent_at or now])
         fair_ms = min(spec.timeout_hint_ms or limits.CALL_TIMEOUT_MS / 2, spec.timeout.hard_limit_ms or 1e18)
-        if waited_ms >= 0.9 * fair_ms and not self._mailbox.chunks:
+        # A tool that has answered others meanwhile is busy, not broken.
+        is_silent = self._health.succeeded_at < now - waited_ms
+        if waited_ms >= 0.9 * fair_ms and is_silent and not self._mailbox.chunks:
             self._pool.observe(self._capability.id, False, None)
         message = (
             f"{self._capability.id} did not answer within {self._deadline - self._incoming.received_at:,} ms."

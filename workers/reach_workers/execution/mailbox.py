@@ -88,6 +88,9 @@ class PostOffice:
             if caller in (None, mailbox.incoming.origin.caller):
                 mailbox.put(CANCELLED)
 
+    def awaiting(self, key: str) -> list[Mailbox]:
+        return self._by_key.get(key, [])
+
     def fast_calls(self) -> list[Mailbox]:
         return [each for boxes in self._by_work.values() for each in boxes if each.work_id != each.key]
 

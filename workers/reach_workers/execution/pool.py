@@ -17,7 +17,7 @@ from reach_broker.settings import Settings
 from reach_contracts import ids, limits, routes
 from reach_contracts.answers import Answer, Pending, ReachError, Refusal, Resend, Result
 from reach_contracts.requests import Call, Execute, Gather
-from reach_contracts.status import Status
+from reach_contracts.status import NextAction, Status
 from reach_contracts.wire import NotJson, TooLarge, encode, measure
 from reach_workers.dispatch import LedgerPool
 from reach_workers.execution.fast_lane import FastCall
@@ -48,6 +48,7 @@ class ExecutionPool(LedgerPool):
         self._peers: dict[str, int] = {}
         self._stage = Stage(self, "execute", {"execute": Execute, "gather": Gather}, self._serve, PREFETCH)
         self.on_event["cancel"] = lambda event: self.post.cancel(event["key"], event["caller"])
+        self.on_event["effect"] = self._child_has_effect
         self.on_event["executing"] = self._meet_peer
         self.view.listeners.append(self._directory_changed)
 
@@ -77,6 +78,17 @@ class ExecutionPool(LedgerPool):
         if event["on"]:
             self._peers[event["from"]] = now
         self._rates.workers = len(self._peers.keys() | {self.id})
+
+    def _tell_parent(self, incoming: Incoming) -> None:
+        """The call, or one below it, may have a side effect. Another worker may be awaiting its parent."""
+        if not incoming.has_effects and incoming.origin.chain and incoming.request.parent:
+            self.broadcast("effect", key=incoming.request.parent, provider=incoming.origin.caller)
+
+    def _child_has_effect(self, event: Event) -> None:
+        for mailbox in self.post.awaiting(event["key"]):
+            if mailbox.capability and mailbox.capability.owner == event["provider"]:
+                self._tell_parent(mailbox.incoming)
+                mailbox.incoming.has_effects = True
 
     def _directory_changed(self, kind: Kind, _key: str) -> None:
         if kind == "provider" and self.requests:
@@ -111,7 +123,8 @@ class ExecutionPool(LedgerPool):
             if isinstance(request, Gather):
                 return await self._gather(incoming, request, key)
             admitted = await self.admission.admit(incoming.identity, incoming.origin, request)
-            return await self._execute(incoming, request, admitted, key)
+            answer = await self._execute(incoming, request, admitted, key)
+            return _without_retry(answer) if incoming.has_effects else answer
         finally:
             self._in_flight[caller] -= 1
             self._bytes_in_flight[caller] -= incoming.size
@@ -142,6 +155,7 @@ class ExecutionPool(LedgerPool):
         if (
             failed is None
             and verdict.allows_fallback
+            and not incoming.has_effects
             and (other := await self._fallback(incoming, request, admitted))
         ):
             return await self._execute(incoming, request, other, key, capability.id)
@@ -204,8 +218,9 @@ class ExecutionPool(LedgerPool):
         health = self.health.peek(capability.id)
         try:
             if origin.chain and not is_task:
-                chain.check_budget(capability.id, health.usual_ms, deadline - now)
-            if now >= (_accept_by(incoming) if is_task else deadline):
+                chain.check_budget(capability.id, health.expected_ms(now), deadline - now)
+            is_late = now >= _accept_by(incoming) and (is_task or not capability.spec.idempotent)
+            if is_late or (now >= deadline and not is_task):
                 raise Refusal(Status.TIMEOUT, "The request's time ran out before the broker could take it.")
             if self._in_flight[origin.caller] > self.settings.max_in_flight:
                 message = f"'{origin.caller}' has {self.settings.max_in_flight:,} calls open already."
@@ -255,6 +270,8 @@ class ExecutionPool(LedgerPool):
     ) -> Result:
         if refusal and not (request.resent or request.idempotency_key or request.step):
             return refusal
+        if not (refusal or admitted.capability.spec.idempotent):
+            self._tell_parent(incoming)
         fresh = self._recorded.record_of(
             incoming,
             request,
@@ -333,6 +350,8 @@ class ExecutionPool(LedgerPool):
                 parent=child_of(group.id, group.caller),
             )
             refusal = await self._passing_refusal(incoming, admitted, group.deadline)
+            if not (refusal or admitted.capability.spec.idempotent):
+                self._tell_parent(incoming)
             record = await self._recorded.open(
                 incoming, fresh, refusal, min(group.deadline, _accept_by(incoming))
             )
@@ -344,10 +363,21 @@ class ExecutionPool(LedgerPool):
         return record.id
 
 
+def _without_retry(answer: Answer) -> Answer:
+    """A new call has new keys for its nested calls, and would repeat their side effects."""
+    if isinstance(answer, Result) and answer.error and answer.error.next_action is NextAction.RETRY_LATER:
+        answer.error.next_action = NextAction.GIVE_UP
+        answer.error.message += " A nested call may have had its effect, which calling again would repeat."
+    return answer
+
+
 def _began(incoming: Incoming) -> int:
     """A clock that runs ahead buys no extra time."""
     return min(incoming.request.sent_at or incoming.received_at, incoming.received_at)
 
 
 def _accept_by(incoming: Incoming) -> int:
-    return _began(incoming) + limits.ACCEPT_TIMEOUT_MS
+    """By then its sender has stopped waiting, and may take a missing record for no effect."""
+    request: Execute | Gather = incoming.request
+    waits_ms = limits.ACCEPT_TIMEOUT_MS if request.mode == "task" else request.timeout_ms
+    return _began(incoming) + (waits_ms or limits.CALL_TIMEOUT_MS)

@@ -22,7 +22,8 @@ CONNECT_PATIENCE_SECONDS = 3
 HELLO_SECONDS = 2
 # The broker answers at the deadline. The SDK speaks up only if that answer does not come.
 GRACE_MS = 750
-_WINDOWS = {routes.DISCOVER: 16, routes.PROPOSE: 256, routes.EXECUTE: 256}
+_WINDOWS = {routes.DISCOVER: 16, routes.PROPOSE: 256, routes.EXECUTE: 256, "task.wait": 1024}
+_HELD = -1
 _RESULTS: dict[str, type[Result]] = {"result": Result, "proposal": Proposal, "discovery": Discovery}
 
 
@@ -50,7 +51,7 @@ class Exchange:
         self.timer: asyncio.TimerHandle | None = None
         self.sent = False
         self.streaming = False
-        self.round = -1
+        self.round = 0
 
 
 class Window:
@@ -71,6 +72,7 @@ class Window:
         self._timer: asyncio.TimerHandle | None = None
 
     def enter(self, exchange: Exchange) -> None:
+        exchange.round = _HELD
         self._held.append(exchange)
         self._admit()
 
@@ -164,7 +166,7 @@ class Connection:
         self.link.outbox.reply_to = welcome.reply_queue
         self.ready = True
         for exchange in list(self._open.values()):
-            if exchange.round >= 0 or exchange.stage not in _WINDOWS:
+            if exchange.round != _HELD:
                 self._transmit(exchange)
         if self._on_ready:
             await self._on_ready()
@@ -190,9 +192,10 @@ class Connection:
         if wait_ms is not None:
             self._wait_at_most(exchange, wait_ms)
         # The gateway's one connection carries many identities, and none may queue ahead of the rest.
-        window = self._windows.get((stage, request.on_behalf_of))
-        if window is None and stage in _WINDOWS:
-            window = self._windows[stage, request.on_behalf_of] = Window(_WINDOWS[stage], self._transmit)
+        kind = request.method if stage == routes.CONTROL and isinstance(request, Control) else stage
+        window = self._windows.get((kind, request.on_behalf_of))
+        if window is None and kind in _WINDOWS:
+            window = self._windows[kind, request.on_behalf_of] = Window(_WINDOWS[kind], self._transmit)
         if window:
             window.enter(exchange)
         else:
@@ -253,6 +256,12 @@ class Connection:
             result = Result.of(Status.TIMEOUT, "The broker did not answer in time. Check `reach status`.")
         result.id, result.trace_id = request.id, request.trace_id
         self._answer(exchange, result)
+
+    def awaited_answer(self, request_id: str) -> asyncio.Future[Result] | None:
+        return self._open[request_id].answer if request_id in self._open else None
+
+    def open_count(self) -> int:
+        return len(self._open)
 
     def open_requests(self) -> list[Request]:
         return [exchange.request for exchange in self._open.values()]

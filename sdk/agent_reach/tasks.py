@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import random
 from typing import TYPE_CHECKING
 
 from reach_contracts import ids, routes
@@ -14,6 +15,8 @@ if TYPE_CHECKING:
 
 # The result is pushed. Asking again only covers a request or an answer that a dying worker dropped.
 REMIND_MS = 30_000
+# However many tasks a process waits for, it reminds the broker of about a hundred a second.
+REMIND_MS_A_WAIT = 10
 # Time for one round trip, so that even the shortest wait finds a task that has ended.
 LEAST_WAIT_MS = 750
 OUTAGE_PAUSE_SECONDS = 1
@@ -46,11 +49,22 @@ class Task:
 
     async def _wait(self) -> Result | None:
         """Waits out an outage, whose `retry_later` would read as the task's own and invite a second run."""
-        # With one id throughout, the ledger lists one waiter however often it is asked.
-        request = {"id": ids.new_id(), "method": "task.wait", "params": {"task_id": self.id}}
+        # With one id for all of a connection's waits, the ledger lists one waiter however often it is asked.
+        request_id = f"wait:{ids.digest(self.id, self._agent._bound.get('on_behalf_of', ''))}"
+        request = {"id": request_id, "method": "task.wait", "params": {"task_id": self.id}}
         connection = self._agent.connection
         while not connection._closed:
-            result = await self._agent._send(routes.CONTROL, Control, request, REMIND_MS)
+            if twin := connection.awaited_answer(request_id):
+                await asyncio.wait([twin])
+                if twin.cancelled():
+                    await asyncio.sleep(0)
+                    continue
+                result = twin.result().model_copy(deep=True)
+            else:
+                remind_ms = max(REMIND_MS, REMIND_MS_A_WAIT * connection.open_count()) * random.uniform(
+                    0.75, 1
+                )
+                result = await self._agent._send(routes.CONTROL, Control, request, round(remind_ms))
             if result.task_id or not result.error or result.error.next_action is not NextAction.RETRY_LATER:
                 return result
             if result.status is not Status.TIMEOUT:

@@ -29,7 +29,7 @@ def test_frames_keep_order_and_their_caps(sizes, repeats):
 
 def test_versions_sort_by_number_with_prereleases_first():
     ordered = ["1.2.0", "1.9.0", "1.10.0-2", "1.10.0-beta.2", "1.10.0-beta.10", "1.10.0", "2.0.0"]
-    assert sorted(reversed(ordered), key=ids.version_order) == ordered
+    assert sorted(set(ordered), key=ids.version_order) == ordered
 
 
 def test_masking_hides_secret_names_at_any_depth_and_nothing_else():

@@ -207,7 +207,8 @@ async def test_a_nested_call_that_the_tool_retried_is_not_repeated_either(world)
     assert charges == ["refused", "charged"]
 
 
-async def test_a_failure_above_a_side_effect_does_not_invite_a_retry(world):
+@pytest.mark.parametrize("as_task", [False, True])
+async def test_a_failure_above_a_side_effect_does_not_invite_a_retry(world, as_task):
     provider = await world.provider()
     provider.capability(name="charge")(lambda: None)
 
@@ -219,9 +220,10 @@ async def test_a_failure_above_a_side_effect_does_not_invite_a_retry(world):
         provider.capability(name=name, idempotent=True)(hop)
     await world.serve(provider)
 
-    result = await (await world.agent()).call(
-        world.id("outer"), {"path": ["inner", "charge"]}, timeout_ms=1_500
-    )
+    agent = await world.agent()
+    send = agent.submit if as_task else agent.call
+    answer = await send(world.id("outer"), {"path": ["inner", "charge"]}, timeout_ms=1_500)
+    result = await answer.result() if as_task else answer
     assert (result.status, result.error.next_action) == ("timeout", "give_up")
 
 

@@ -8,7 +8,7 @@ import os
 import signal
 import sys
 
-from agent_reach import Provider
+from agent_reach import CallContext, Provider
 from reach_contracts.policies import RetryPolicy
 
 
@@ -26,6 +26,14 @@ def build(domain, url=None):
         retry = RetryPolicy(max_attempts=attempts, base_delay_ms=0)
         provider.capability(name=name, idempotent=True, retry=retry)(work)
     provider.capability(name="pay")(work)
+
+    @provider.capability(idempotent=True, retry=RetryPolicy(max_attempts=2, base_delay_ms=0))
+    async def order(ctx: CallContext, capability: str) -> str:
+        try:
+            return (await ctx.call(capability, {"order": 1, "hold": True})).unwrap()
+        finally:
+            print(f"order {ctx.attempt} ended", flush=True)
+
     return provider
 
 

@@ -29,7 +29,7 @@ class Mortal:
 
 @pytest.fixture
 async def mortal(world):
-    made = Mortal(world, (await world.identity(provide=[world.id("*")]))["url"])
+    made = Mortal(world, (await world.identity(provide=[world.id("*")], allow=[world.id("*")]))["url"])
     await made.start()
     await made.says("serving")
     return made
@@ -84,3 +84,20 @@ async def test_a_late_outcome_replaces_the_unknown_one_of_a_frozen_provider(worl
 
     await eventually(is_known)
     assert (await task.status()).attempts == 1
+
+
+async def test_a_superseded_attempt_leaves_its_side_effect_to_its_successor(world, mortal, bank, agent):
+    task = await agent.submit(world.id("order"), {"capability": await bank.serve("charge")})
+    await bank.running(1)
+    mortal.process.send_signal(signal.SIGSTOP)
+    await Mortal(world, mortal._url).start()
+
+    async def is_superseded():
+        return (await task.status()).attempts == 2
+
+    await eventually(is_superseded)
+    mortal.process.send_signal(signal.SIGCONT)
+    await mortal.says("order 1 ended")
+    await asyncio.sleep(0.2)
+    bank.gate.set()
+    assert ((await ended(task)).data, bank.orders, bank.stopped) == ("receipt 1", [1], [])

@@ -1,6 +1,9 @@
 import pytest
 
 from agent_reach import ToolError
+from reach_broker.ledger import groups
+from reach_broker.ledger.record import new_record
+from tests.core.raw import RawClient
 from tests.tasks.bank import BUSY, PATIENT, QUICK_RETRY, ended
 from tests.world import eventually
 
@@ -93,3 +96,38 @@ async def test_a_group_that_makes_no_sense_is_refused(world, agent):
     call = (world.id("pay"), {})
     for calls, until in (([], "all"), ([call] * 1_001, "all"), ([call], 2), ([call], 0), ([call], "most")):
         assert (await agent.gather(calls, until)).status == "bad_request"
+
+
+async def test_a_timeout_ends_running_reads_and_members_that_await_approval(bank, agent):
+    held, read = bank.offer("held", approval=True), await bank.serve(idempotent=True)
+    group = await agent.gather([(read, {"order": 1, "hold": True}), (held, {"order": 2})], timeout_ms=1_000)
+    group = await ended(agent.task(group.task_id))
+    assert (group.status, statuses(group)) == ("timeout", ["cancelled", "cancelled"])
+    await eventually(lambda: bank.stopped == bank.orders)
+
+
+async def test_a_copy_of_the_request_never_runs_a_member_that_was_refused(world, bank):
+    pay = await bank.register()
+    raw = await RawClient.connect(world, await world.identity(allow=[world.id("*")]))
+    request = {"type": "gather", "id": "g", "calls": [{"capability": pay, "params": {"order": 1}}]}
+    first = await raw.ask("reach.execute", request)
+    await world.serve(bank.provider)
+    again = await raw.ask("reach.execute", request | {"resent": True})
+
+    assert [answer["members"][0]["status"] for answer in (first, again)] == ["no_provider"] * 2
+    assert [task["state"] for task in (await raw.control("task.list"))["data"]] == ["settled"]
+
+
+async def test_a_member_whose_key_is_taken_is_a_conflict_and_not_the_other_call(bank, agent):
+    pay = await bank.serve()
+    await agent.call(pay, {"order": 1}, idempotency_key="k", **PATIENT)
+    taken = {"capability": pay, "params": {"order": 2}, "idempotency_key": "k"}
+    assert statuses(await agent.gather([taken, (pay, {"order": 3})], **PATIENT)) == ["conflict", "ok"]
+    assert bank.orders == [1, 3]
+
+
+def test_a_group_whose_maker_died_ends_without_the_members_that_it_never_recorded():
+    group = new_record(state="gathering", members=["a", "b"], deadline=9_000, forming_until=1_000)
+    assert groups.is_forming(group, 999) and not groups.is_forming(group, 1_000)
+    assert groups.conclusion(group, {"a": None}, 1_000) is None
+    assert groups.conclusion(group, {"a": "ok"}, 1_000) == "tool_error"

@@ -79,6 +79,17 @@ async def test_a_full_stage_queue_refuses_without_waiting_for_its_pool(stack, ba
     assert sorted(bank.orders) == [order for order, result in enumerate(results) if result.ok]
 
 
+async def test_a_retry_under_a_key_is_not_given_the_late_word_of_the_call_before(stack, world, bank, agent):
+    pay = await bank.serve()
+    await world.operator.control("pause", glob=pay)
+    async with without(stack, "ack"):
+        first = await agent.call(pay, {"order": 1}, idempotency_key="k", timeout_ms=300)
+        assert first.error.next_action == "retry_later"
+        second = asyncio.ensure_future(agent.call(pay, {"order": 1}, idempotency_key="k", **PATIENT))
+        await world.operator.control("resume", glob=pay)
+    assert ((await second).status, bank.orders) == ("ok", [1])
+
+
 async def test_work_longer_than_the_consumer_timeout_finishes_once(stack, bank, agent):
     pay = await bank.serve()
     task = await agent.submit(pay, {"order": 1, "hold": True})
@@ -109,7 +120,8 @@ async def test_with_mongodb_down_only_the_fast_lane_works_and_no_lease_expires(s
             return result.status == "overloaded" and result
 
         assert "MongoDB" in (await eventually(refused)).error.message
-        assert (await refusal(agent.submit(pay, {"order": 3}))).status == "overloaded"
+        refusals = await asyncio.gather(*(refusal(agent.submit(pay, {"order": 3})) for _ in range(40)))
+        assert {refused.status for refused in refusals} == {"overloaded"}
         assert (await agent.gather([(pay, {"order": 4})], **PATIENT)).status == "overloaded"
         fast = await agent.call(read, {"order": 5}, **PATIENT)
         assert fast.ok

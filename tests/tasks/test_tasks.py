@@ -1,6 +1,8 @@
 import asyncio
 import time
 
+from pymongo import MongoClient
+
 from agent_reach import CallContext, ReachAgent
 from reach_contracts.policies import TimeoutBudget
 from tests.tasks.bank import BUSY, PATIENT, QUICK_RETRY, ended, refusal
@@ -147,3 +149,16 @@ async def test_a_grant_revoked_while_a_task_waits_stops_it(world, bank, agent):
     await world.serve(bank.provider)
     assert (await ended(task)).status == "denied"
     assert bank.runs == []
+
+
+async def test_however_often_a_process_waits_it_is_one_waiter(stack, bank, agent):
+    task = await agent.submit(await bank.serve(), {"order": 1, "hold": True})
+    patient = [asyncio.ensure_future(ended(task)) for _ in range(3)]
+    impatient = [task.result(1) for _ in range(3)]
+    assert {result.error.next_action for result in await asyncio.gather(*impatient)} == {"wait"}
+    patient.pop(0).cancel()
+    with MongoClient(stack.settings().mongo_url) as client:
+        ledger = client[stack.settings().mongo_database]["ledger"]
+        assert len(await eventually(lambda: ledger.find_one(task.id).get("waiters"))) == 1
+    bank.gate.set()
+    assert [result.data for result in await asyncio.gather(*patient)] == ["receipt 1"] * 2

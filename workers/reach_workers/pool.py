@@ -34,11 +34,13 @@ log = get_logger(__name__)
 Event = dict[str, Any]
 POLL_SECONDS = 1
 GOSSIP_SECONDS = 0.1
+WARN_AGAIN_MS = 10_000
 PERSISTENT = 2
 
 
 class Pool:
     name: ClassVar[str]
+    _warned_at = 0
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -139,7 +141,9 @@ class Pool:
             try:
                 return await work()
             except PyMongoError as error:
-                log.warning("mongodb_unavailable", error=type(error).__name__)
+                if ids.now_ms() - self._warned_at > WARN_AGAIN_MS:
+                    self._warned_at = ids.now_ms()
+                    log.warning("mongodb_unavailable", error=type(error).__name__)
                 await asyncio.sleep(0.5)
 
     async def _connected(self) -> None:

@@ -69,6 +69,8 @@ class Record:
     """For a group: each member's task id or, if it was refused, its result."""
     until: int | None = None
     """How many members must succeed. None waits for all to end."""
+    forming_until: int | None = None
+    """Until then, a member with no record may yet get one."""
 
     attempt: int = 0
     """The last attempt that was granted. It only ever rises."""
@@ -84,6 +86,8 @@ class Record:
     lease_until: int | None = None
     in_doubt: bool = False
     """An earlier attempt may have had its effect, and a retry was confirmed all the same."""
+    has_effects: bool = False
+    """A call below it in its chain may have had a side effect."""
     cancel_requested: bool = False
     progress: str | None = None
 

@@ -6,6 +6,7 @@ read. Changes that are ready together share one read and one journaled write.
 
 import asyncio
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 from pymongo import IndexModel, UpdateMany
@@ -14,7 +15,7 @@ from pymongo.errors import BulkWriteError
 from agent_reach.background import Batcher
 from reach_broker.ledger.record import DEFAULTS, Changes, Record, from_document
 from reach_broker.ledger.transitions import OFFER_AGAIN_MS, NotYet
-from reach_broker.mongo import EXPIRY_INDEX, Database, Document, duplicates_in, expiry, insert_new
+from reach_broker.mongo import EXPIRY_INDEX, Collection, Database, Document, duplicates_in, expiry, insert_new
 from reach_contracts import ids
 from reach_contracts.answers import Refusal
 from reach_contracts.status import STATUS_TABLE, Status
@@ -46,7 +47,12 @@ class Ledger:
         self._hasty = database.hasty("ledger")
         self._keep_days = keep_days
         self._inserts: Batcher[Record, bool] = Batcher(self._insert, writers=2)
-        self._edits: Batcher[_Edit, Record | Exception | None] = Batcher(self._edit, writers=2)
+        self._edits: Batcher[_Edit, Record | Exception | None] = Batcher(
+            partial(self._edit, self._records), writers=2
+        )
+        self._hasty_edits: Batcher[_Edit, Record | Exception | None] = Batcher(
+            partial(self._edit, self._hasty)
+        )
 
     async def prepare(self) -> None:
         failures = [status.value for status, row in STATUS_TABLE.items() if row.code >= 400]
@@ -106,7 +112,13 @@ class Ledger:
             await asyncio.sleep(0.025)
         raise Refusal(Status.OVERLOADED, "The ack pool has yet to record this task's last result.")
 
-    async def _edit(self, edits: list[_Edit]) -> list[Record | Exception | None]:
+    async def apply_hastily(self, known: Record, transition: Transition) -> None:
+        """Without waiting for the journal, for a change whose loss only repeats some work."""
+        outcome = await self._hasty_edits.submit(_Edit(known.id, transition, known, with_values=False))
+        if isinstance(outcome, Exception):
+            raise outcome
+
+    async def _edit(self, into: Collection, edits: list[_Edit]) -> list[Record | Exception | None]:
         outcomes: list[Record | Exception | None] = [None] * len(edits)
         waiting = dict(enumerate(edits))
         records = {edit.task_id: edit.known for edit in edits if edit.known}
@@ -120,7 +132,7 @@ class Ledger:
                 found = await self.find({"_id": {"$in": [edit.task_id for edit in unread]}}, projection)
                 records |= {record.id: record for record in found}
             changed = _decide(waiting, records, outcomes)
-            lost, refused = await self._write(changed, records)
+            lost, refused = await self._write(into, changed, records)
             for position, edit in waiting.items():
                 if edit.task_id in refused:
                     outcomes[position] = Refusal(Status.CONFLICT, BUSINESS_TAKEN)
@@ -129,7 +141,7 @@ class Ledger:
         return outcomes
 
     async def _write(
-        self, changed: dict[str, Changes], after: dict[str, Record]
+        self, into: Collection, changed: dict[str, Changes], after: dict[str, Record]
     ) -> tuple[set[str], set[str]]:
         """Returns the ids whose revision had moved on, and those whose business key is taken."""
         if not changed:
@@ -146,7 +158,7 @@ class Ledger:
         groups = list(alike.values())
         refused: set[str] = set()
         try:
-            written = await self._records.bulk_write([_update(*group) for group in groups], ordered=False)
+            written = await into.bulk_write([_update(*group) for group in groups], ordered=False)
             if written.matched_count == len(changed):
                 return set(), set()
         except BulkWriteError as error:
@@ -163,12 +175,10 @@ class Ledger:
         found = self._records.find(query, projection, sort=sort, limit=limit, batch_size=2_000)
         return [from_document(document) for document in await found.to_list()]
 
-    async def statuses(self, task_ids: list[str]) -> dict[str, str]:
-        """Of those that have settled."""
-        found = self._records.find(
-            {"_id": {"$in": task_ids}, "state": "settled"}, {"status": 1}, batch_size=2_000
-        )
-        return {document["_id"]: document["status"] for document in await found.to_list()}
+    async def statuses(self, query: Document) -> dict[str, str | None]:
+        """By id. None for a record that has not settled."""
+        found = await self._records.find(query, {"status": 1, "state": 1}, batch_size=2_000).to_list()
+        return {each["_id"]: each["status"] if each["state"] == "settled" else None for each in found}
 
     async def count(self, query: Document) -> int:
         return await self._records.count_documents(query)
@@ -202,6 +212,7 @@ class Ledger:
     async def close(self) -> None:
         await self._inserts.close()
         await self._edits.close()
+        await self._hasty_edits.close()
 
 
 def _decide(

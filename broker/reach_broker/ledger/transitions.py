@@ -14,6 +14,7 @@ from pydantic_core import to_json
 
 from reach_broker.directory.view import Capability
 from reach_broker.ledger.record import DEFAULTS, STOP_GRACE_MS, Changes, Record, Waiter
+from reach_broker.policy.chain import without_retry
 from reach_broker.policy.verdict import Effect, Verdict
 from reach_contracts import limits
 from reach_contracts.answers import Refusal, Result, TaskState
@@ -64,9 +65,10 @@ def settle(record: Record, result: Result, effect: Effect, now: int, **changes: 
         "retry_count": max(0, record.attempt - 1),
         "elapsed_ms": now - record.created_at,
     }
+    shown = without_retry(result) if record.has_effects else result
     return _move(record, "settled") | {
         "status": result.status.value,
-        "result": encode(result.model_copy(update=stamped)).decode(),
+        "result": encode(shown.model_copy(update=stamped)).decode(),
         "settled_at": now,
         "settlements": record.settlements + 1,
         "unannounced": True,
@@ -94,11 +96,16 @@ def join(record: Record, fresh: Record, waiter: Waiter | None) -> Changes:
 def _take_over(record: Record, fresh: Record) -> Changes:
     if record.held and any(getattr(record, name) != getattr(fresh, name) for name in _WHAT_RUNS):
         raise Refusal(Status.CONFLICT, KEY_TAKEN)
-    kept = {name: getattr(record, name) for name in ("attempt", "settlements", "revision")}
+    kept = {name: getattr(record, name) for name in ("attempt", "settlements", "revision", "has_effects")}
     # A group that counted this record as ended must hear when it ends again.
     groups = list(dict.fromkeys([*(fresh.groups or ()), *(record.groups or ())])) or None
     taken = {name: getattr(fresh, name) for name in DEFAULTS} | kept
     return _move(record, fresh.state) | taken | {"groups": groups, "held": record.held or fresh.held}
+
+
+def note_effect(record: Record, provider: str) -> Changes:
+    """Only its own provider's nested calls count."""
+    return {"has_effects": True} if record.owner == provider and not record.has_effects else {}
 
 
 def show(record: Record) -> Changes:
@@ -308,7 +315,8 @@ def replay(record: Record, now: int) -> Changes:
 def _run_again(record: Record, now: int, **changes: Any) -> Changes:
     if record.erased:
         raise Refusal(Status.CONFLICT, "This task's parameters were erased, so it cannot run again.")
-    deadline = now + limits.TASK_TIMEOUT_MS
+    due_at = max(now, record.due_at) if record.attempt == 0 else now
+    deadline = due_at + limits.TASK_TIMEOUT_MS
     cleared = (
         "result",
         "settled_at",
@@ -321,7 +329,7 @@ def _run_again(record: Record, now: int, **changes: Any) -> Changes:
     )
     again = {name: DEFAULTS[name] for name in cleared} | {"deadline": deadline, "stop_at": deadline}
     history = record.attempts(record.status, record.settled_at or now)
-    return _queue(record, now, business_key=record.business, history=history, **again, **changes)
+    return _queue(record, due_at, business_key=record.business, history=history, **again, **changes)
 
 
 def resolve(record: Record, now: int, ran: bool, operator: str) -> Changes:

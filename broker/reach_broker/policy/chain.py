@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from reach_contracts import ids, limits
-from reach_contracts.answers import Refusal
-from reach_contracts.status import Status
+from reach_contracts.answers import Refusal, Result
+from reach_contracts.status import NextAction, Status
 
 
 @dataclass(slots=True)
@@ -47,3 +47,14 @@ def check_budget(capability_id: str, usual_ms: float | None, left_ms: int) -> No
         usually = f"usually takes {usual_ms:,.0f} ms" if usual_ms else "cannot start"
         message = f"{capability_id} {usually}, and the chain has {max(left_ms, 0):,} ms left."
         raise Refusal(Status.BUDGET_EXCEEDED, message)
+
+
+def without_retry(result: Result) -> Result:
+    """For a call above a side effect. A new call would have new keys for its nested calls, and repeat it."""
+    if not (result.error and result.error.next_action is NextAction.RETRY_LATER):
+        return result
+    message = (
+        f"{result.error.message} A nested call may have had its effect, which calling again would repeat."
+    )
+    error = result.error.model_copy(update={"next_action": NextAction.GIVE_UP, "message": message})
+    return result.model_copy(update={"error": error})

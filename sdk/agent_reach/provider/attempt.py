@@ -27,7 +27,8 @@ from reach_contracts.wire import NotJson, TooLarge, measure, problems_of
 from reach_contracts.work import Outcome, Report, Work
 
 log = get_logger(__name__)
-StopReason = Literal["cancelled", "timeout", "shutdown"]
+StopReason = Literal["cancelled", "superseded", "timeout", "shutdown"]
+_UNWANTED = ("cancelled", "superseded")
 PROGRESS_SECONDS = 0.1
 # What bad parameters typically cause. They say nothing about the tool's health.
 _CALLERS_MISTAKES = (ValueError, TypeError, LookupError, ArithmeticError)
@@ -69,7 +70,7 @@ class Attempt:
         """Never raises: whatever the tool does becomes an outcome."""
         left_ms = self.work.stop_at - self._connection.now()
         if left_ms <= 0 or self._stopped:
-            status = Status.CANCELLED if self._stopped == "cancelled" else Status.TIMEOUT
+            status = Status.CANCELLED if self._stopped in _UNWANTED else Status.TIMEOUT
             return self._outcome(status, effect="none", released=self._stopped == "shutdown" or None)
         try:
             arguments = self._served.arguments(self.work.params, self.context)
@@ -107,8 +108,7 @@ class Attempt:
             return
         self._stopped = reason
         self.context().cancelled = True
-        if self._agent:
-            self._agent.stop(reason == "cancelled")
+        self._stop_agent()
         # A thread cannot be interrupted, so it is left to give its real outcome.
         interruptible = self._served.is_async or reason == "shutdown"
         if self._task and interruptible:
@@ -131,9 +131,15 @@ class Attempt:
         self._agent = ChainAgent(
             self._connection, self.work, partial(self._served.slots.nested, self._holder)
         )
-        if self._stopped:
-            self._agent.stop(self._stopped == "cancelled")
+        self._stop_agent()
         return self._agent
+
+    def _stop_agent(self) -> None:
+        """Unless the call itself was cancelled, its children stay, for the next attempt to join."""
+        if self._agent and self._stopped:
+            self._agent.stop(
+                refuse_more=self._stopped in _UNWANTED, keep_children=self._stopped != "cancelled"
+            )
 
     async def _produce(self, arguments: dict[str, Any]) -> Outcome:
         served = self._served
@@ -247,7 +253,7 @@ class Attempt:
         if self._stopped == "shutdown":
             message = "The provider shut down."
             return self._outcome(Status.NETWORK_ERROR, message, effect="unknown", released=True)
-        if self._stopped == "cancelled":
+        if self._stopped in _UNWANTED:
             return self._outcome(Status.CANCELLED, "The tool was stopped while it ran.", effect="unknown")
         if self._stopped == "timeout":
             return self._outcome(Status.TIMEOUT, "The tool ran out of time.", effect="unknown")

@@ -123,7 +123,7 @@ class Claims:
         for claim in held:
             name, lease = f"{claim.id}:{claim.attempt}", self._leases.get((claim.id, claim.attempt))
             if lease and name in stop:
-                lease.attempt.stop("cancelled")
+                lease.attempt.stop("superseded")
             if lease and name in pulse.tokens:
                 lease.attempt.work.token, lease.token_at = pulse.tokens[name], self._connection.now()
 

@@ -172,9 +172,8 @@ class ChainAgent(ReachAgent):
         self._steps.add(step)
         return step
 
-    def stop(self, cancelled: bool) -> None:
-        """An attempt that only ran out of time leaves its children, which the next attempt will join."""
-        self._cancelled, self._keeps_children = cancelled, not cancelled
+    def stop(self, *, refuse_more: bool, keep_children: bool) -> None:
+        self._cancelled, self._keeps_children = refuse_more, keep_children
         for request in self.connection.open_requests():
             if isinstance(request, Execute | Gather) and request.parent == self._work.key:
                 self._abandon(request)

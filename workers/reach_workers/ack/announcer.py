@@ -18,6 +18,7 @@ from agent_reach.link.amqp import LinkDown
 from reach_broker.audit.records import audit_id
 from reach_broker.ledger import transitions
 from reach_broker.ledger.record import Record, child_of
+from reach_contracts import limits
 from reach_contracts.answers import Result
 from reach_contracts.audit import AckEvent
 from reach_contracts.status import Status
@@ -56,19 +57,28 @@ class Announcer:
 
     async def _announce(self, record: Record) -> None:
         pool, result = self._pool, record.answer()
-        fields = (record.result or "").encode()[1:]
-        answers = [
-            self._answers.submit((queue, b'{"id":%b,%b' % (to_json(request_id), fields)))
-            for queue, request_id in record.waiters or ()
-        ]
         # Together, so that a caller who has the answer finds the call in its session's memory.
         stored = pool.store([self._ack_event(record, result)])
-        await asyncio.gather(stored, *answers, *map(self._groups.review, record.groups or ()))
+        await asyncio.gather(
+            stored, self._answer_waiters(record), *map(self._groups.review, record.groups or ())
+        )
         if record.cancel_requested and record.attempt:
             await self._cancel_children(record)
         await self._alert(record, result)
         done = partial(transitions.announced, settlement=record.settlements)
-        await pool.ledger.apply(record.id, done, known=record, with_values=False)
+        await pool.ledger.apply_hastily(record, done)
+
+    async def _answer_waiters(self, record: Record) -> None:
+        """Each gets a copy of the result, so a large one goes to a few at a time."""
+        waiters, fields = record.waiters or [], (record.result or "").encode()[1:]
+        at_once = limits.RESULT_BYTES // (len(fields) + 1) + 1
+        for start in range(0, len(waiters), at_once):
+            answers = [
+                (queue, b'{"id":%b,"settlement":%d,%b' % (to_json(request_id), record.settlements, fields))
+                for queue, request_id in waiters[start : start + at_once]
+            ]
+            for sent in [self._answers.submit(answer) for answer in answers]:
+                await sent
 
     async def _publish_answers(self, answers: list[tuple[str, bytes]]) -> list[None]:
         """Confirmed, since the waiters are forgotten afterwards."""

@@ -80,10 +80,10 @@ class Outcomes:
         return None if record.awaited else delay_ms + UNBUDGETED_DELAY_MS
 
     async def _fallback(self, record: Record, failed: Capability) -> Capability | None:
-        """What was approved, or is in doubt, runs as it is or not at all."""
+        """What was approved, or may have had an effect, runs as it is or not at all."""
         pool = self._pool
         identity = pool.view.identities.get(record.caller)
-        is_free = not (record.fallback_for or record.approved_by or record.in_doubt)
+        is_free = not (record.fallback_for or record.approved_by or record.in_doubt or record.has_effects)
         if not (failed.spec.fallback and identity and is_free and ids.now_ms() < record.deadline):
             return None
         call = Call(capability=failed.id, params=record.read_params(), context=record.read_context())

@@ -29,6 +29,8 @@ from reach_workers.stage import Incoming
 log = get_logger(__name__)
 RECORDS_A_SWEEP = 2_000
 MOVES_A_SWEEP = 500
+# A search through a large backlog in which nothing can move gets a small share of the time.
+REST_FACTOR = 30
 MISSED_TICKS = 3
 TIDY_SECONDS = 600
 PING = b'{"type":"ping"}'
@@ -44,6 +46,7 @@ class Sweeper(Service):
     async def prepare(self) -> None:
         self._tick_ms = self.pool.heartbeat_ms // 2
         self._moved_until: dict[str, str] = {}
+        self._resting_until: dict[str, int] = {}
         self.pool.background.every(self._tick_ms / 1000, self._send_tick)
         self.pool.background.every(TIDY_SECONDS, self._tidy)
 
@@ -137,16 +140,18 @@ class Sweeper(Service):
 
     async def _rehome(self, capability_id: str) -> None:
         """A page a sweep, going round, so that calls which cannot move do not hide those that can."""
-        pool = self.pool
-        if not any(
-            each.id in self.view.inboxes for each in self.view.versions.get(ids.path_of(capability_id), ())
-        ):
+        pool, began = self.pool, ids.now_ms()
+        versions = self.view.versions.get(ids.path_of(capability_id), ())
+        is_resting = began < self._resting_until.get(capability_id, 0)
+        if is_resting or not any(each.id in self.view.inboxes for each in versions):
             return
         stranded = {"state": "queued", "capability": capability_id, "target": {"$ne": capability_id}}
         page = stranded | {"_id": {"$gt": self._moved_until.pop(capability_id, "")}}
         records = await pool.ledger.find(page, sort=[("_id", 1)], limit=MOVES_A_SWEEP)
         if len(records) == MOVES_A_SWEEP:
             self._moved_until[capability_id] = records[-1].id
+        elif not records:
+            self._resting_until[capability_id] = began + REST_FACTOR * (ids.now_ms() - began)
         await asyncio.gather(
             *(
                 pool.change(each.id, lambda found, now: rehome(found, self.view, pool.admission, now))

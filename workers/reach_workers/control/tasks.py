@@ -133,10 +133,17 @@ class Tasks(TaskService):
         acting_on(incoming, params.model_dump_json(exclude_none=True))
         query = await self._own(incoming, params) | OPEN | {"settled_at": None, "cancel_requested": None}
         records = await self.pool.ledger.find(query, limit=5_000)
-        await asyncio.gather(
-            *(self.pool.change(each.id, transitions.cancel, with_values=False) for each in records)
-        )
-        return {"cancelled": len(records)}
+        cancelled: set[str] = set()
+
+        def cancel(record: Record, now: int) -> Changes:
+            # A task that was found queued may have started since.
+            matches = params.state in (None, record.state) and params.status in (None, record.status)
+            changes = transitions.cancel(record, now) if matches else {}
+            (cancelled.add if changes else cancelled.discard)(record.id)
+            return changes
+
+        await asyncio.gather(*(self.pool.change(each.id, cancel, with_values=False) for each in records))
+        return {"cancelled": len(cancelled)}
 
     @method("task.retry", audited=True)
     async def retry(self, incoming: Incoming, params: ConfirmRetry) -> TaskInfo:

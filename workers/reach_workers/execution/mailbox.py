@@ -4,6 +4,8 @@ import asyncio
 from collections import deque
 from typing import Any
 
+from pydantic import Field
+
 from agent_reach.link.amqp import Delivery
 from reach_broker.directory.view import Capability
 from reach_broker.policy.verdict import output_problems
@@ -14,6 +16,14 @@ from reach_contracts.wire import decode_frame
 from reach_contracts.work import Credit, Outcome, Report
 from reach_workers.pool import Pool
 from reach_workers.stage import Incoming
+
+
+class Settlement(Result):
+    """A record's result, from the ack pool."""
+
+    settlement: int = Field(exclude=True)
+    """A record that is taken over settles again, and the word of its earlier end may come late."""
+
 
 Mail = Outcome | Result
 CANCELLED = Result.of(Status.CANCELLED)
@@ -114,7 +124,7 @@ class PostOffice:
             if kind == "outcome" and is_provider and mailbox.work_id != mailbox.key:
                 mailbox.put(Outcome.model_validate(envelope))
             elif kind == "result" and sender == self._pool.link.user:
-                mailbox.put(Result.model_validate(envelope))
+                mailbox.put(Settlement.model_validate(envelope))
             elif kind == "report" and is_provider:
                 self._relay(mailbox, Report.model_validate(envelope), reply_to)
             elif kind == "credit" and sender == mailbox.incoming.sender and mailbox.provider_inbox:

@@ -11,7 +11,7 @@ be admitted after it is said:
 
 import asyncio
 import contextlib
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 
 from pydantic_core import to_json
@@ -20,13 +20,14 @@ from pymongo.errors import PyMongoError, ServerSelectionTimeoutError
 from reach_broker.admission import Admitted
 from reach_broker.ledger import transitions
 from reach_broker.ledger.record import Changes, Record, child_of, new_record
-from reach_broker.ledger.store import BUSINESS_TAKEN, OPEN
+from reach_broker.ledger.store import BUSINESS_TAKEN
 from reach_contracts import ids, limits
 from reach_contracts.answers import ReachError, Refusal, Result
 from reach_contracts.requests import Call, Execute, Gather
 from reach_contracts.status import NextAction, Status
 from reach_contracts.wire import canonical
-from reach_workers.execution.mailbox import Mailbox
+from reach_workers.execution.deadlines import accept_by
+from reach_workers.execution.mailbox import Mailbox, Settlement
 from reach_workers.stage import Incoming
 
 if TYPE_CHECKING:
@@ -35,20 +36,11 @@ if TYPE_CHECKING:
 NO_LEDGER = "MongoDB is unreachable, so the call cannot be recorded. It did not run."
 # A wait this long outlasts what RabbitMQ lets a message stay unacked, give or take its settings.
 HOLD_REQUEST_MS = limits.FAST_LANE_TIMEOUT_MS
-RECOUNT_MS = 2_000
-
-
-@dataclass
-class _Backlog:
-    counted_at: int = 0
-    size: int = 0
 
 
 class RecordedLane:
     def __init__(self, pool: "ExecutionPool") -> None:
         self._pool = pool
-        self._backlogs: dict[str, _Backlog] = {}
-        self._counting = asyncio.Lock()
 
     def draft(self, incoming: Incoming, task_id: str, asked: Any, deadline: int, **fields: Any) -> Record:
         """What a call's record and a group's have in common."""
@@ -101,26 +93,29 @@ class RecordedLane:
             return record.after(transitions.hold_for_approval(record, admitted.params, record.created_at))
         return record
 
-    async def check_backlog(self, caller: str, adding: int = 1) -> None:
-        """Counted now and then, and estimated in between."""
-        backlog, limit = self._backlogs.setdefault(caller, _Backlog()), self._pool.settings.max_backlog
+    async def run(
+        self,
+        incoming: Incoming,
+        fresh: Record,
+        refusal: Result | None,
+        deadline: int,
+        once_recorded: Callable[[Record], Awaitable[None]] | None = None,
+    ) -> Result:
+        mailbox = Mailbox(incoming, fresh.id, fresh.id, incoming.capability)
+        self._pool.post.open(mailbox)
+        try:
+            record = await self.open(incoming, fresh, refusal, deadline)
+            if once_recorded:
+                await once_recorded(record)
+            result = await self._answer(incoming, record, mailbox, deadline)
+            if fault := mailbox.stream_fault:
+                incoming.audited = True
+                return fault.model_copy(update={"task_id": record.id, "capability_id": record.capability})
+            return result
+        finally:
+            self._pool.post.close(mailbox)
 
-        def is_stale() -> bool:
-            return ids.now_ms() - backlog.counted_at > (RECOUNT_MS if backlog.size + adding <= limit else 100)
-
-        if is_stale():
-            async with self._counting:
-                if is_stale():
-                    unfinished = OPEN | {"caller": caller, "settled_at": None}
-                    backlog.size, backlog.counted_at = await self._pool.ledger.count(unfinished), ids.now_ms()
-        if backlog.size + adding > limit:
-            message = f"'{caller}' has {backlog.size:,} unfinished tasks, and may have {limit:,}."
-            raise Refusal(Status.OVERLOADED, message, retry_after_ms=1_000)
-        backlog.size += adding
-
-    async def open(
-        self, incoming: Incoming, fresh: Record, refusal: Result | None, give_up_at: int
-    ) -> Record:
+    async def open(self, incoming: Incoming, fresh: Record, refusal: Result | None, deadline: int) -> Record:
         """The record that this request stands for: new, or joined. Raises `Refusal` if there is none.
 
         With `refusal`, the call may not be admitted now, but an earlier record of it still answers.
@@ -135,7 +130,7 @@ class RecordedLane:
                 if isinstance(error, ServerSelectionTimeoutError) and not in_doubt:
                     raise Refusal(Status.OVERLOADED, NO_LEDGER, retry_after_ms=1_000) from None
                 in_doubt = True
-                if ids.now_ms() >= give_up_at:
+                if ids.now_ms() >= min(deadline, accept_by(incoming)):
                     message = (
                         "MongoDB failed while the call was being recorded. If its task exists, it may run."
                     )
@@ -171,12 +166,11 @@ class RecordedLane:
                 own = f" It is task {holder.id}." if holder.caller == fresh.caller else ""
                 raise Refusal(Status.CONFLICT, BUSINESS_TAKEN + own, capability_id=fresh.capability)
 
-    async def answer(self, incoming: Incoming, record: Record, mailbox: Mailbox, deadline: int) -> Result:
+    async def _answer(self, incoming: Incoming, record: Record, mailbox: Mailbox, deadline: int) -> Result:
         """Wait for a record if the request does. Its settlement is the ack pool's to audit."""
         request: Execute | Gather = incoming.request
-        result = record.answer()
-        if request.mode != "task" and record.state not in ("settled", "awaiting_approval"):
-            result = await self._wait(incoming, record, mailbox, deadline)
+        is_waiting = request.mode != "task" and record.state not in ("settled", "awaiting_approval")
+        result = await self._wait(incoming, record, mailbox, deadline) if is_waiting else record.answer()
         is_own = record.request_id == request.id
         if request.mode == "task" and is_own and result.error and (record.attempt or record.members):
             # A copy that was sent again finds that the task has failed meanwhile. That is no refusal.
@@ -201,9 +195,10 @@ class RecordedLane:
         while (left_ms := deadline - ids.now_ms()) > 0:
             await mailbox.wait(left_ms)
             mail = mailbox.take()
-            if isinstance(mail, Result) and mail.task_id:
-                return mail
-            if mail:
+            if isinstance(mail, Settlement):
+                if mail.settlement > record.settlements:
+                    return mail
+            elif mail:
                 # It was cancelled, or its stream went wrong. Only the record can say how that ends.
                 with contextlib.suppress(PyMongoError):
                     await pool.change(record.id, transitions.cancel)
@@ -218,7 +213,10 @@ class RecordedLane:
                 record = await self._pool.change(record.id, expire) or record
                 if record.state == "gathering" and record.deadline <= ids.now_ms():
                     await mailbox.wait(500)
-                    if isinstance(mail := mailbox.take(), Result) and mail.task_id:
+                    if (
+                        isinstance(mail := mailbox.take(), Settlement)
+                        and mail.settlement > record.settlements
+                    ):
                         return mail
         if record.state in ("settled", "awaiting_approval"):
             return record.answer()

@@ -104,19 +104,20 @@ class Methods:
         except UnknownName:
             await self._pool.directory.catch_up(self._pool.view.version + 1)
             runs = self._router.runs(visit.caller, params.agent, params.payload)
+        key = params.idempotency_key
+
+        async def call(run: Run) -> Result:
+            # Also for a lone tool, since a retry may list only those that failed.
+            own = params.model_copy(update={"idempotency_key": ids.digest(key, run.tool)}) if key else params
+            return await self._call(visit, agent, run, own, streamed)
+
         if len(runs) == 1:
-            return _invocation(params, runs, [await self._call(visit, agent, runs[0], params, streamed)])
+            return _invocation(params, runs, [await call(runs[0])])
         if streamed:
             raise Refusal(Status.BAD_REQUEST, "A stream comes from one tool. Name it in `payload.tools`.")
         visit.reserve(len(runs) - 1)
         if not (params.trace_id or protocol.trace_of(visit.exchange.headers.get("traceparent"))):
             agent = agent.bind(trace_id=ids.new_id())
-        key = params.idempotency_key
-
-        async def call(run: Run) -> Result:
-            own = params.model_copy(update={"idempotency_key": key and ids.digest(key, run.tool)})
-            return await self._call(visit, agent, run, own, False)
-
         return _invocation(params, runs, await asyncio.gather(*map(call, runs)))
 
 

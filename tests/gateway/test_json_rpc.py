@@ -134,6 +134,8 @@ async def test_invoke_routes_by_agent_by_id_and_by_tools(world, shop, http):
     for _ in range(2):
         answer = await http.result("invoke", both, idempotency_key="once")
         assert answer["result"] == {"forecast": weather, "charge": {"receipt": 1}}
+    alone = {"agent": world.domain, "payload": {"tools": ["charge"], "cents": 3}}
+    assert (await http.result("invoke", alone, idempotency_key="once"))["replayed"] and shop.charges == [3]
     both["payload"]["cents"] = 0
     partial = (await http.rpc("invoke", both))["error"]["data"]
     assert (partial["tool_name"], partial["result"]) == ("charge", {"forecast": weather})

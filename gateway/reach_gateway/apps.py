@@ -53,7 +53,10 @@ class App:
             return await self.rest(scope, receive, send)
         if scope["method"] != "POST":
             return await exchange.respond(405, headers=[(b"allow", b"POST")])
-        return await self.door.admit(exchange, self.check, self.body_limit, serve, self.refusal)
+        return await self.admit(exchange, serve)
+
+    async def admit(self, exchange: Exchange, serve: Serve) -> None:
+        await self.door.admit(exchange, self.check, self.body_limit, serve, self.refusal)
 
 
 class CallsApp(App):
@@ -70,6 +73,12 @@ class CallsApp(App):
                 "The operator's token works only on the operator listener. Make calls as an identity: "
                 "`reach agent add NAME --allow GLOB`.",
             )
+
+    async def admit(self, exchange: Exchange, serve: Serve) -> None:
+        if serve == self._point_to_registration:
+            # Who may register, and how much, is for the other listener to say.
+            return await self.door.admit(exchange, lambda _: None, None, serve, protocol.envelope)
+        return await super().admit(exchange, serve)
 
     async def _point_to_registration(self, visit: Visit) -> None:
         url = self.door.settings.operator_address

@@ -82,18 +82,21 @@ class Door:
         self,
         exchange: Exchange,
         check: Callable[[Caller], None],
-        body_limit: int,
+        body_limit: int | None,
         serve: Callable[[Visit], Awaitable[None]],
         shape: Callable[[Result], Any],
     ) -> None:
-        """Authenticate, read the body, and serve. `shape` makes the body of a refusal."""
+        """Authenticate, read the body if it has a limit, and serve. `shape` makes the body of a refusal."""
         visit = None
         try:
             caller = await self._callers.authenticate(exchange.headers.get("authorization", ""))
             visit = Visit(self, exchange, caller)
             check(caller)
-            visit.reserve(1 + exchange.size(body_limit) // BYTES_PER_REQUEST)
-            visit.body = await exchange.body(body_limit)
+            if body_limit is None:
+                visit.reserve(1)
+            else:
+                visit.reserve(1 + exchange.size(body_limit) // BYTES_PER_REQUEST)
+                visit.body = await exchange.body(body_limit)
             await serve(visit)
         except Exception as error:
             await self.refuse(exchange, visit.name if visit else None, error, shape)

@@ -46,7 +46,10 @@ class RegistryClient(HttpSession):
             self.url = elsewhere
             answer = self._post(path, body, REGISTER_SECONDS, **query)
         if "error" in answer:
-            raise ReachError(Result.model_validate(answer))
+            # The calls listener refuses in JSON-RPC's shape.
+            raise ReachError(
+                Result.model_validate(answer["error"]["data"] if "jsonrpc" in answer else answer)
+            )
         outcome = Outcome.model_validate(answer)
         if outcome.skipped and not outcome.registered:
             first = outcome.skipped[0]

@@ -53,7 +53,7 @@ async def test_an_oidc_service_token_stands_for_the_identity_it_is_bound_to(worl
 
 async def test_the_operators_token_works_only_on_the_operator_listener(world, buyer, http_as, operator_url):
     token = built_in_token(world.stack.settings(), "operator")
-    for path in ("/gateway", "/mcp", "/register"):
+    for path in ("/gateway", "/mcp"):
         assert (await http_as(token).post(LIST, path)).status_code == 403
     operator = http_as(token, operator_url)
     listed = (await operator.post(b"", "/control/identity.list")).json()["data"]
@@ -129,7 +129,7 @@ async def test_a_flood_is_turned_away_at_its_own_expense(world, shop, hasty, htt
     assert (await hasty.post(lingering)).status_code == 200
 
 
-async def test_registering_one_capability_by_keyword(world, operator_url, monkeypatch):
+async def test_registering_one_capability_by_keyword(world, operator_url, monkeypatch, tmp_path):
     owner = await world.identity(provide=[world.id("*")], allow=[world.id("*")])
     monkeypatch.setenv("REACH_TOKEN", owner["token"])
     capability = {
@@ -162,3 +162,14 @@ async def test_registering_one_capability_by_keyword(world, operator_url, monkey
     ]:
         with pytest.raises(ReachError, match=reason):
             await asyncio.to_thread(register, operator_url, **changes)
+
+    large = tmp_path / "catalog.jsonl"
+    large.write_text('{"name": "padded"}' + " " * 6 * 2**20)
+    with RegistryClient(owner["gateway"], built_in_token(world.stack.settings(), "operator")) as client:
+        outcome = await asyncio.to_thread(client.register, large, domain=world.domain)
+    assert outcome.registered == [world.id("padded@1.0.0")]
+    with RegistryClient(owner["gateway"], "wrong") as client, pytest.raises(ReachError, match="401"):
+        await asyncio.to_thread(client.register, large, domain=world.domain)
+    with RegistryClient(owner["gateway"]) as client, pytest.raises(ReachError, match="403"):
+        client._http.headers["Origin"] = "null"
+        await asyncio.to_thread(client.register, **capability)

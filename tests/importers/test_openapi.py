@@ -122,6 +122,60 @@ def test_headers_cookies_and_what_cannot_be_sent():
             request(found, **{"id": "1"} | params)
 
 
+@pytest.mark.parametrize("is_open", [False, True])
+@pytest.mark.parametrize("name", ["user", "user[]", "id", "role", "sudo", "undeclared", "action", "x"])
+def test_an_exploded_key_stands_in_for_no_other_name(name, is_open):
+    fields = {"user": STRING, "id": {"readOnly": True}, "sudo": STRING, "meta": {}, "more": {}}
+    form = body({"properties": fields, "additionalProperties": is_open}, "application/x-www-form-urlencoded")
+    query = [{"name": each, "in": "query"} for each in ("filter", "role")]
+    found = tool(form | {"parameters": query}, "/things?action=add", options={"omit_parameters": ["sudo"]})
+
+    def send(in_query, in_form):
+        given = {"meta": in_form, "more": {"x": 1}}
+        params = {"filter": in_query} | ({"body": given} if is_open else given)
+        return build_request(Binding.model_validate(found["binding"]), BASE, params, ["undeclared"])
+
+    assert send({"a": 1}, {"b": 2})[1::2] == (f"{BASE}/things?action=add&a=1", b"b=2&x=1")
+    for values in (({name: "other"}, {}), ({}, {name: "other"})):
+        with pytest.raises(RequestError, match="another parameter's name"):
+            send(*values)
+
+
+def test_an_api_key_is_left_out_only_where_it_is_sent():
+    places = [{"name": "key", "in": "query"}, {"name": "x-key", "in": "header"}]
+    operation = {"parameters": places} | body({"properties": {"key": STRING}})
+    found = tool(operation, options={"api_key": ("query", "key")})
+    assert request(found, key="a")[1::2] == (f"{BASE}/things", b'{"key":"a"}')
+    for options in ({"api_key": ("header", "X-Key")}, {"omit_parameters": ["X-Key"]}):
+        assert set(tool(operation, options=options)["input_schema"]["properties"]) == {"key", "body"}
+
+
+def test_a_parent_takes_its_subtypes_fields_but_no_omitted_one():
+    pet = {
+        "properties": {"kind": STRING, "sudo": STRING},
+        "required": ["kind", "sudo"],
+        "discriminator": {"propertyName": "kind"},
+    }
+    operation, components = body({"$ref": "#/components/schemas/Pet"}), {"schemas": {"Pet": pet}}
+    cat = {"kind": "Cat", "lives": 9}
+    assert request(tool(operation, components=components), body=cat | {"sudo": "a"}).body
+    found = tool(operation, components=components, options={"omit_parameters": ["sudo"]})
+    assert json.loads(request(found, body=cat).body) == cat
+    assert Schema(found["input_schema"]).problems({"body": {"lives": 9}})
+    with pytest.raises(RequestError, match="sudo is left out"):
+        request(found, body=cat | {"sudo": "a"})
+
+
+def test_read_only_is_seen_through_all_of():
+    owned = {"properties": {"id": {"allOf": [{"$ref": "#/components/schemas/Id"}]}}, "required": ["id"]}
+    inherited = {"allOf": [{"$ref": "#/components/schemas/Owned"}, {"required": ["id"]}]}
+    found = tool(
+        body(owned | {"properties": owned["properties"] | {"a": owned, "b": inherited}}),
+        components={"schemas": {"Id": STRING | {"readOnly": True}, "Owned": owned}},
+    )
+    assert request(found, a={}, b={}).body == b'{"a":{},"b":{}}'
+
+
 def test_the_same_name_in_path_query_and_body():
     operation = {"parameters": [{"name": "id", "in": "query"}]} | body({"properties": {"id": STRING}})
     found = tool(operation, "/things/{id}")
@@ -248,6 +302,14 @@ def test_base_urls():
         api({}, servers=[{"url": "/v2"}], options={"url": "http://localhost/a.json"}).base_url
         == "http://localhost/v2"
     )
+    for url, scheme in (("http://localhost/v2/api-docs", "http"), ("", "https")):
+        assert api({}, "2.0", {"url": url}, host="localhost:8080").base_url == f"{scheme}://localhost:8080"
+
+    paths = {"/a": {"get": {"servers": [{"url": "/v2"}]}, "put": {"servers": [{"url": "http://{region}"}]}}}
+    found = api(paths, servers=[variable])
+    assert [each["binding"]["server"] for each in found.tools] == ["http://localhost/v2"]
+    assert "--base-url" in found.skipped[0].reason
+    assert [each["binding"]["server"] for each in api(paths, options={"base_url": BASE}).tools] == [None] * 2
     with pytest.raises(DocumentError, match="not an OpenAPI document"):
         read_openapi(b"name: a")
 

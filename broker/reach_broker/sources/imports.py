@@ -139,11 +139,8 @@ async def import_openapi(
     given = options or {}
     last, merged = await recall(agent, domain, name, given, reset=reset)
     api = await asyncio.to_thread(_read_api, data, document_url, merged)
-    if not (url := merged.base_url or api.base_url):
+    if not (url := api.base_url):
         raise DocumentError("the document names no absolute server; give one with --base-url")
-    if merged.base_url:
-        for tool in api.tools:
-            tool["binding"]["server"] = None
     catalog, warnings = choose(Catalog(api.tools, api.skipped), merged, given)
     servers = sorted({tool["binding"]["server"] for tool in catalog.tools} - {None})
     source = _checked(
@@ -156,9 +153,15 @@ async def import_openapi(
 
 
 def _read_api(data: bytes, url: str, options: ImportOptions) -> Api:
-    auth = options.auth
-    omitted = [*options.omit_parameters, *([auth.name] if isinstance(auth, ApiKeyAuth) else [])]
-    read = partial(read_openapi, data, url=url, prefer_media_types=options.prefer_media_types)
+    auth, omitted = options.auth, options.omit_parameters
+    read = partial(
+        read_openapi,
+        data,
+        url=url,
+        base_url=options.base_url,
+        api_key=(auth.location, auth.name) if isinstance(auth, ApiKeyAuth) else None,
+        prefer_media_types=options.prefer_media_types,
+    )
     api = read(omit_parameters=omitted)
     asking = sum("token" in tool["input_schema"].get("properties", ()) for tool in api.tools)
     # Some APIs, such as Slack's, declare their credential as a parameter of nearly every operation.

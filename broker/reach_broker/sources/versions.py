@@ -13,7 +13,7 @@ from reach_broker import access, registry
 from reach_broker.directory.view import Capability, Change, View
 from reach_broker.importers.agent_file import AgentBinding
 from reach_broker.importers.mcp_tools import McpBinding
-from reach_broker.importers.openapi import Binding
+from reach_broker.importers.openapi import SAFE_METHODS, Binding
 from reach_broker.importers.tools import Tool, explain
 from reach_broker.schemas import contract_differences
 from reach_broker.sources import rights
@@ -139,23 +139,33 @@ class Plan:
             and not contract_differences(old.output_schema or {}, new.output_schema or {})
         )
 
-    def _starts_disabled(self, spec: CapabilitySpec) -> bool:
-        versions = self._versions(spec)
+    def _starts_disabled(self, tool: Offered) -> bool:
+        versions = self._versions(tool.spec)
         if any(
             each.state == "disabled" or (each.state == "retired" and each.id in self._listed)
             for each in versions
             if each.id in self._listed or each is versions[0]
         ):
             return True
-        was_unsafe = any(not each.parse().spec.idempotent for each in versions[:1])
+        return self._is_newly_unsafe(tool, versions[0] if versions else None)
+
+    def _is_newly_unsafe(self, tool: Offered, previous: Capability | None) -> bool:
+        """By the HTTP method, since an override may call any operation idempotent."""
         is_later_import = self._put.source.kind == "openapi" and self._before.is_founded
-        return is_later_import and not spec.idempotent and not was_unsafe
+        if not is_later_import or tool.binding["method"] in SAFE_METHODS:
+            return False
+        if previous is None:
+            return True
+        if binding := self._before.bindings.get(previous.id):
+            return binding["method"] in SAFE_METHODS
+        # A retired version's method is forgotten. If it was idempotent, it may have been safe.
+        return previous.parse().spec.idempotent
 
     def _register(self, tools: list[Offered | Skipped]) -> None:
         view, outcome = self._view, self.outcome
         offered = {tool.spec.id: tool for tool in tools if isinstance(tool, Offered)}
         fresh = [each for each in offered if each not in view.capabilities]
-        disabled = [each for each in fresh if self._starts_disabled(offered[each].spec)]
+        disabled = [each for each in fresh if self._starts_disabled(offered[each])]
         specs = [tool.spec if isinstance(tool, Offered) else tool for tool in tools]
         request = Register(capabilities=[], disabled=disabled)
         changes, registered = registry.register(view, self._identity, request, specs, self._now)
@@ -166,7 +176,9 @@ class Plan:
             known = view.capabilities.get(each)
             self._bindings[each] = offered[each].binding
             if known and each not in self._listed and known.state in ("deprecated", "retired"):
-                self._set_state(each, "active")
+                if self._is_newly_unsafe(offered[each], known):
+                    disabled.append(each)
+                self._set_state(each, "disabled" if each in disabled else "active")
             if each in self._revised:
                 (outcome.changed if self._versions(offered[each].spec) else outcome.new).append(each)
             if each in disabled or (known and known.state == "disabled"):
@@ -190,7 +202,7 @@ class Plan:
             known, successor = self._view.capabilities.get(each), successors.get(ids.path_of(each))
             if known is None or not access.may_provide(self._view, self._identity, each):
                 del self._bindings[each]
-            elif successor is None or self._rules(successor) != self._rules(each):
+            elif successor is None or self._is_way_around(each, successor):
                 del self._bindings[each]
                 if known.in_service:
                     self._set_state(each, "retired")
@@ -198,6 +210,15 @@ class Plan:
             elif known.state == "active" and each in self._listed:
                 self._set_state(each, "deprecated")
                 self.outcome.deprecated.append(each)
+
+    def _is_way_around(self, older: str, successor: str) -> bool:
+        if self._rules(successor) != self._rules(older):
+            return True
+        if self._put.source.kind != "openapi":
+            return False
+        old, new = (Binding.model_validate(self._bindings[each]) for each in (older, successor))
+        newly_omitted = set(new.omitted).difference(old.omitted)
+        return bool(newly_omitted) or old.sends_any(self._put.source.options.omit_parameters)
 
     def _rules(self, capability_id: str) -> dict[str, Any]:
         return self._registration(capability_id).spec.model_dump(include=_CALL_RULES)

@@ -5,13 +5,13 @@ import re
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from urllib.parse import urljoin
+from urllib.parse import urljoin, urlsplit
 
 from pydantic import ValidationError
 
 from reach_broker.importers.documents import DocumentError, Json, load_document
 from reach_broker.importers.openapi import outputs, swagger
-from reach_broker.importers.openapi.binding import Binding
+from reach_broker.importers.openapi.binding import SAFE_METHODS, Binding
 from reach_broker.importers.openapi.dialect import Translator
 from reach_broker.importers.openapi.inputs import Inputs
 from reach_broker.importers.openapi.references import as_list, as_object, resolve
@@ -21,7 +21,6 @@ from reach_contracts import ids, limits
 
 MAX_EXPANDED_BYTES = 256 * limits.MIB
 _METHODS = ("get", "put", "post", "delete", "options", "head", "patch", "trace")
-_SAFE_METHODS = ("get", "head", "options", "trace")
 _DESCRIPTION_CHARS = 8_000
 # These belong to the bridge, whatever the document says.
 _OWN_HEADERS = frozenset(
@@ -45,13 +44,16 @@ def read_openapi(
     data: bytes,
     *,
     url: str = "",
+    base_url: str | None = None,
+    api_key: tuple[str, str] | None = None,
     omit_parameters: Collection[str] = (),
     prefer_media_types: Collection[str] = (),
 ) -> Api:
     """An operation that cannot be translated is skipped. A file that is not OpenAPI raises DocumentError.
 
-    `url` is where the document came from, for a relative server. `omit_parameters` are those that the bridge
-    supplies, such as a `token`. `prefer_media_types` choose among request bodies, ahead of JSON.
+    `url` is where the document came from, for a relative server, and `base_url` replaces every server.
+    `api_key` is the location and name of the key that the bridge supplies. `omit_parameters` are left out
+    wherever they stand. `prefer_media_types` choose among request bodies, ahead of JSON.
     """
     document = load_document(data)
     if not isinstance(document, dict) or not re.match(r"2$|2\.0|3\.[01]", _version(document)):
@@ -59,7 +61,7 @@ def read_openapi(
             "not an OpenAPI document: it needs `openapi: 3.0.x` or `3.1.x`, or `swagger: '2.0'`"
         )
     try:
-        return _Reader(document, url, omit_parameters, prefer_media_types).read()
+        return _Reader(document, url, base_url, api_key, omit_parameters, prefer_media_types).read()
     except ValueError as error:
         raise DocumentError(f"the OpenAPI document cannot be imported: {error}") from None
 
@@ -70,20 +72,31 @@ def _version(document: dict[str, Json]) -> str:
 
 class _Reader:
     def __init__(
-        self, document: Json, url: str, omitted: Collection[str], preferred: Collection[str]
+        self,
+        document: Json,
+        url: str,
+        base_url: str | None,
+        api_key: tuple[str, str] | None,
+        omitted: Collection[str],
+        preferred: Collection[str],
     ) -> None:
         self._document = document
-        self._url = url
+        self._has_own_servers = base_url is None
         self._omitted = omitted
         self._preferred = preferred
         self._is_swagger = _version(document).startswith("2")
         self._requests = Translator(document, "request")
         self._responses = Translator(document, "response")
         self._credentials = self._api_keys()
+        if api_key:
+            self._credentials.add(_place({"in": api_key[0], "name": api_key[1]}))
         info = as_object(document.get("info"))
-        server = swagger.base_url(document) if self._is_swagger else _first_server(document)
+        scheme = urlsplit(url).scheme
+        server = swagger.base_url(document, scheme) if self._is_swagger else _first_server(document)
         self._api = Api(
-            str(info.get("title", "")), str(info.get("version", "")), self._absolute(server or "/")
+            str(info.get("title", "")),
+            str(info.get("version", "")),
+            base_url or _absolute(url, server or "/"),
         )
 
     def read(self) -> Api:
@@ -137,13 +150,16 @@ class _Reader:
             parameters=inputs.add_parameters(path, operation["parameters"]),
             body=inputs.add_body(resolve(self._document, operation.get("requestBody")), self._preferred),
         )
-        if server := _first_server(operation) or _first_server(item):
-            binding.server = self._absolute(server)
+        binding.omitted = sorted(inputs.left_out)
+        if self._has_own_servers and (server := _first_server(operation) or _first_server(item)):
+            binding.server = _absolute(self._api.base_url or "", server)
+            if binding.server is None:
+                raise ValueError(f"its server {server[:200]!r} is not a whole URL; give one with --base-url")
         tool: Tool = {
             "name": name,
             "description": _description(name, method, path, operation),
             "input_schema": inputs.schema(),
-            "idempotent": method in _SAFE_METHODS,
+            "idempotent": binding.method in SAFE_METHODS,
             "strict_output": False,
             "tags": _tags(operation),
         }
@@ -174,9 +190,10 @@ class _Reader:
         schemes = as_object(components.get("securitySchemes") or self._document.get("securityDefinitions"))
         return {_place(s) for s in map(as_object, schemes.values()) if s.get("type") == "apiKey"}
 
-    def _absolute(self, server: str) -> str | None:
-        url = urljoin(self._url, server)
-        return url.rstrip("/") if url.startswith(("http://", "https://")) and "{" not in url else None
+
+def _absolute(base: str, server: str) -> str | None:
+    url = urljoin(base, server)
+    return url.rstrip("/") if url.startswith(("http://", "https://")) and "{" not in url else None
 
 
 def _place(parameter: dict[str, Json]) -> tuple[str, str]:

@@ -1,5 +1,6 @@
 """All that a bridge needs to turn a call's parameters into an HTTP request."""
 
+from collections.abc import Collection
 from typing import Literal
 
 from pydantic import BaseModel
@@ -17,6 +18,7 @@ Style = Literal[
     "json",
 ]
 BodyKind = Literal["json", "form", "multipart", "text", "binary"]
+SAFE_METHODS = ("GET", "HEAD", "OPTIONS", "TRACE")
 
 
 class Encoding(BaseModel):
@@ -46,6 +48,8 @@ class Body(BaseModel):
     keys: list[str] = []
     fields: dict[str, BodyField] = {}
     """The form fields that are not encoded the usual way."""
+    other_names: list[str] = []
+    """The fields that a form declares, beyond `keys`."""
 
 
 class Binding(BaseModel):
@@ -57,3 +61,16 @@ class Binding(BaseModel):
     accept: str | None = None
     server: str | None = None
     """The operation's own base URL, where it differs from the document's."""
+    omitted: list[str] = []
+    """The names that the operation declares and the import leaves out."""
+
+    def sends_any(self, names: Collection[str]) -> bool:
+        """Whether a caller gives a value for one of these, other than in the path."""
+        in_body = self.body.keys if self.body else []
+        return any(name in names for name in in_body) or any(
+            is_among(each.location, each.name, names) for each in self.parameters if each.location != "path"
+        )
+
+
+def is_among(location: str, name: str, names: Collection[str]) -> bool:
+    return name.lower() in map(str.lower, names) if location == "header" else name in names

@@ -2,11 +2,11 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Literal
 
 from reach_broker.importers.documents import Json
-from reach_broker.importers.openapi.references import as_list, as_object, resolve, target
+from reach_broker.importers.openapi.references import as_list, as_object, target
 from reach_broker.schemas.keywords import map_subschemas, subschemas
 from reach_broker.schemas.patterns import is_usable
 from reach_contracts.ids import digest
@@ -94,7 +94,8 @@ class Translator:
         return found
 
     def is_hidden(self, schema: Json) -> bool:
-        return resolve(self.document, schema).get("readOnly" if self._is_request else "writeOnly") is True
+        keyword = "readOnly" if self._is_request else "writeOnly"
+        return next((part[keyword] for part in self.parts(schema) if keyword in part), None) is True
 
     def _settle_properties(self, schema: dict[str, Json]) -> None:
         required = schema.pop("required", None)
@@ -102,13 +103,17 @@ class Translator:
         properties = as_object(schema.get("properties"))
         names += [name for name, sub in properties.items() if as_object(sub).get("required") is True]
         # `required` may name a property that another part of an allOf declares.
-        parts = self.parts(schema) if names and "allOf" in schema else [schema]
+        members = as_list(schema.get("allOf"))
+        is_asked = names or any("required" in as_object(member) for member in members)
+        parts = self.parts(schema) if is_asked else [schema]
         hidden = {
             name
             for part in parts
             for name, sub in as_object(part.get("properties")).items()
             if self.is_hidden(sub)
         }
+        if members and hidden:
+            schema["allOf"] = [without_required(member, hidden) for member in members]
         if "properties" in schema:
             # A response keeps them declared, so that one sent anyway is still known to be secret.
             schema["properties"] = {
@@ -124,6 +129,12 @@ class Translator:
         name = re.sub(r"[^A-Za-z0-9_.-]", "_", reference.rpartition("/")[2]) + "-" + digest(reference)[:8]
         self._references[name] = reference
         return name
+
+
+def without_required(schema: Json, names: Collection[str]) -> Json:
+    if not isinstance(required := as_object(schema).get("required"), list):
+        return schema
+    return schema | {"required": [name for name in required if str(name) not in names]}
 
 
 def _modernise(schema: dict[str, Json]) -> None:

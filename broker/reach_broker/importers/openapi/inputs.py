@@ -6,8 +6,8 @@ from typing import get_args
 
 from reach_broker.importers.documents import Json
 from reach_broker.importers.openapi import media
-from reach_broker.importers.openapi.binding import Body, BodyField, Location, Parameter
-from reach_broker.importers.openapi.dialect import Translator
+from reach_broker.importers.openapi.binding import Body, BodyField, Location, Parameter, is_among
+from reach_broker.importers.openapi.dialect import Translator, without_required
 from reach_broker.importers.openapi.references import as_list, as_object, resolve
 
 _LOCATIONS = get_args(Location)
@@ -31,7 +31,7 @@ _FILE = {
 # A body with one of these says more than its list of properties does, so it stays whole.
 _NOT_FLAT = frozenset(
     {"anyOf", "oneOf", "not", "if", "patternProperties", "dependentRequired", "dependentSchemas"}
-    | {"minProperties", "maxProperties"}
+    | {"minProperties", "maxProperties", "discriminator"}
 )
 
 
@@ -39,6 +39,8 @@ class Inputs:
     def __init__(self, translator: Translator, omitted: Collection[str]) -> None:
         self._translator = translator
         self._omitted = omitted
+        self.left_out: set[str] = set()
+        """The omitted names that this operation declares."""
         self._properties: dict[str, Json] = {}
         self._required: list[str] = []
         self._together: dict[str, list[str]] = {}
@@ -59,10 +61,15 @@ class Inputs:
             declared.get(name, {"name": name, "in": "path", "schema": {"type": "string"}})
             for name in dict.fromkeys(re.findall(r"\{([^{}]+)\}", path))
         ]
-        others = [p for p in written if p["in"] != "path" and p["name"] not in self._omitted]
+        others = [p for p in written if p["in"] != "path" and not self._omits(p["in"], p["name"])]
         # Sorted, so that which of two namesakes keeps the plain name does not depend on the file's order.
         others.sort(key=lambda parameter: _LOCATIONS.index(parameter["in"]))
         return [self._add_parameter(parameter) for parameter in in_path + others]
+
+    def _omits(self, location: str, name: str) -> bool:
+        if is_omitted := is_among(location, name, self._omitted):
+            self.left_out.add(name)
+        return is_omitted
 
     def _add_parameter(self, written: dict[str, Json]) -> Parameter:
         name, location, schema = written["name"], written["in"], written.get("schema")
@@ -108,8 +115,11 @@ class Inputs:
         declared = {name for part in parts for name in as_object(part.get("properties"))}
         is_flat = bool(declared) and all(map(_is_flat, parts)) and declared.issuperset(required)
         required = [name for name in dict.fromkeys(required) if name in schemas]
-        if is_flat and self._properties.keys().isdisjoint(schemas):
-            body.keys = list(schemas)
+        is_spread = is_flat and self._properties.keys().isdisjoint(schemas)
+        body.keys = list(schemas) if is_spread else []
+        if body.kind == "form":
+            body.other_names = sorted(declared.difference(body.keys))
+        if is_spread:
             self._properties |= schemas
             if body.required:
                 self._required += required
@@ -119,6 +129,9 @@ class Inputs:
         body.key = self._free("body")
         if is_flat or any(field.is_file for field in body.fields.values()):
             whole = {"type": "object", "properties": schemas, "required": required}
+        elif not declared.isdisjoint(self._omitted):
+            dropped = declared.difference(schemas)
+            whole = {"allOf": [self._translator.translate(_without(part, dropped)) for part in parts]}
         else:
             whole = as_object(self._translator.translate(described.get("schema")))
         self._add(
@@ -135,7 +148,7 @@ class Inputs:
         return {
             name: found
             for name, found in fields.items()
-            if name not in self._omitted and not any(map(self._translator.is_hidden, found))
+            if not self._omits("body", name) and not any(map(self._translator.is_hidden, found))
         }
 
     def _encode_fields(self, body: Body, fields: dict[str, list[Json]], encodings: dict[str, Json]) -> None:
@@ -182,6 +195,13 @@ class Inputs:
 
 def _is_flat(part: dict[str, Json]) -> bool:
     return _NOT_FLAT.isdisjoint(part) and part.get("additionalProperties", False) is False
+
+
+def _without(part: dict[str, Json], names: set[str]) -> dict[str, Json]:
+    """One part of a schema, less these properties and the other parts."""
+    own = {keyword: rule for keyword, rule in part.items() if keyword not in ("$ref", "allOf")}
+    own["properties"] = {n: s for n, s in as_object(part.get("properties")).items() if n not in names}
+    return as_object(without_required(own, names))
 
 
 def _is_binary(schema: dict[str, Json]) -> bool:

@@ -3,13 +3,13 @@
 import base64
 import hashlib
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
-from urllib.parse import quote, urlsplit, urlunsplit
+from urllib.parse import parse_qsl, quote, urlsplit, urlunsplit
 
 from reach_broker.importers.documents import Json
 from reach_broker.importers.openapi import styles
-from reach_broker.importers.openapi.binding import Binding, Body, BodyField
+from reach_broker.importers.openapi.binding import Binding, Body, BodyField, Encoding
 
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 _PLACEHOLDER = re.compile(r"(\{[^{}]+\})")
@@ -28,13 +28,47 @@ class HttpRequest(NamedTuple):
     body: bytes
 
 
-def build_request(binding: Binding, base_url: str, params: dict[str, Json]) -> HttpRequest:
+class _Names:
+    """A key of an exploded object becomes a name, and must not stand in for another parameter.
+
+    The query and a form share one set of names, since many servers read them as one.
+    """
+
+    def __init__(self, binding: Binding, fixed_query: str, omitted: Collection[str]) -> None:
+        self.omitted = {*binding.omitted, *omitted}
+        self._taken: set[str] = set()
+        self.take([*self.omitted, *(parameter.name for parameter in binding.parameters)])
+        self.take([name for name, _ in parse_qsl(fixed_query, keep_blank_values=True)])
+        if binding.body and binding.body.kind in ("form", "multipart"):
+            self.take([*binding.body.keys, *binding.body.other_names])
+
+    def take(self, names: Collection[str]) -> None:
+        self._taken.update(map(styles.escape, names))
+
+    def pairs(self, key: str, name: str, value: Json, encoding: Encoding) -> list[tuple[str, str]]:
+        pairs = styles.pairs(name, value, encoding, styles.escape)
+        made = {each for each, _ in pairs}
+        # To PHP and Rails, `user[]` is `user`.
+        stems = {each.partition("%5B")[0] for each in made} if encoding.style != "deepObject" else set()
+        own = styles.escape(name)
+        if ((made | stems) - {own, own.partition("%5B")[0]}) & self._taken:
+            raise RequestError(f"{key} has a key that is another parameter's name; remove it")
+        self._taken |= made
+        return pairs
+
+
+def build_request(
+    binding: Binding, base_url: str, params: dict[str, Json], omitted: Collection[str] = ()
+) -> HttpRequest:
+    """`omitted` are names that no caller may send, whether or not the operation declares them."""
     headers = {"Accept": binding.accept} if binding.accept else {}
     in_path: dict[str, str] = {}
     query: list[tuple[str, str]] = []
     cookies: list[tuple[str, str]] = []
-    # A key of an exploded object becomes a name, and must not stand in for another parameter.
-    names = {styles.escape(parameter.name) for parameter in binding.parameters}
+    base = urlsplit(base_url)
+    # Some documents tell operations apart by a fixed query or a fragment in the path.
+    template, _, fixed_query = binding.path.partition("#")[0].partition("?")
+    names = _Names(binding, f"{base.query}&{fixed_query}", omitted)
     for parameter in binding.parameters:
         if (value := params.get(parameter.key)) is None:
             continue
@@ -43,18 +77,13 @@ def build_request(binding: Binding, base_url: str, params: dict[str, Json]) -> H
         elif parameter.location == "header":
             headers[parameter.name] = _header(styles.inline(parameter, value, str), parameter.key)
         else:
-            pairs = styles.pairs(parameter.name, value, parameter, styles.escape)
-            if any(name in names and name != styles.escape(parameter.name) for name, _ in pairs):
-                raise RequestError(f"{parameter.key} has a key that is another parameter's name; remove it")
+            pairs = names.pairs(parameter.key, parameter.name, value, parameter)
             (query if parameter.location == "query" else cookies).extend(pairs)
     if cookies:
         headers["Cookie"] = "; ".join(map("=".join, cookies))
     body = b""
-    if binding.body and (content := _content(binding.body, params)):
+    if binding.body and (content := _content(binding.body, params, names)):
         headers["Content-Type"], body = content
-    base = urlsplit(base_url)
-    # Some documents tell operations apart by a fixed query or a fragment in the path.
-    template, _, fixed_query = binding.path.partition("#")[0].partition("?")
     full_query = "&".join(filter(None, [base.query, _fill(fixed_query, in_path), *map("=".join, query)]))
     segments = (_fill(segment, in_path) for segment in template.split("/"))
     path = "/".join(
@@ -80,7 +109,7 @@ def _header(text: str, key: str) -> str:
     return text.strip(" \t")
 
 
-def _content(body: Body, params: dict[str, Json]) -> tuple[str, bytes] | None:
+def _content(body: Body, params: dict[str, Json], names: _Names) -> tuple[str, bytes] | None:
     if body.key is None:
         value: Json = {key: params[key] for key in body.keys if key in params}
         if not value and not body.required:
@@ -89,6 +118,8 @@ def _content(body: Body, params: dict[str, Json]) -> tuple[str, bytes] | None:
         value = params[body.key]
     else:
         return None
+    if body.kind != "binary" and isinstance(value, dict) and (unwanted := names.omitted & value.keys()):
+        raise RequestError(f"{min(unwanted)} is left out of this API's calls; remove it")
     match body.kind:
         case "json":
             return body.media_type, styles.as_json(value).encode()
@@ -101,8 +132,9 @@ def _content(body: Body, params: dict[str, Json]) -> tuple[str, bytes] | None:
         (name, item, body.fields.get(name, BodyField())) for name, item in value.items() if item is not None
     ]
     if body.kind == "form":
+        names.take(value)
         pairs = (
-            pair for name, item, field in fields for pair in styles.pairs(name, item, field, styles.escape)
+            pair for name, item, field in fields for pair in names.pairs(body.key or name, name, item, field)
         )
         return body.media_type, "&".join(map("=".join, pairs)).encode()
     parts = [part for name, item, field in fields for part in _parts(name, item, field)]

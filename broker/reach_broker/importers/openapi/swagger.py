@@ -33,11 +33,12 @@ def upgrade(document: dict[str, Json], operation: dict[str, Json]) -> dict[str, 
     return operation | {"parameters": parameters, "requestBody": body, "responses": responses}
 
 
-def base_url(document: dict[str, Json]) -> str:
+def base_url(document: dict[str, Json], fetched_with: str) -> str:
+    """`fetched_with` is the scheme of the document's own URL, and empty for a file."""
     path = str(document.get("basePath") or "")
     if not document.get("host"):
         return path
-    schemes = as_list(document.get("schemes"))
+    schemes = as_list(document.get("schemes")) or [fetched_with]
     return f"{'http' if 'http' in schemes and 'https' not in schemes else 'https'}://{document['host']}{path}"
 
 

@@ -46,7 +46,8 @@ class Script:
             case "untyped":
                 result = {"structuredContent": {"text": 7}}
             case "fail":
-                result = {"isError": True, "content": [{"type": "text", "text": "no such file"}]}
+                said = params["arguments"].get("text", "no such file")
+                result = {"isError": True, "content": [{"type": "text", "text": said}]}
             case "crash":
                 return [], {"error": {"code": -32603, "message": "Internal error"}}
             case "image":

@@ -2,7 +2,9 @@ import asyncio
 import json
 import os
 import socket
+import subprocess
 import sys
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -10,9 +12,16 @@ import uvicorn
 from aiohttp import web
 from mcp.server.mcpserver import Context, MCPServer
 
+from reach_broker.importers.mcp_config import read_mcp_config
 from reach_broker.sources.imports import import_mcp
+from reach_broker.sources.model import Source
 from reach_contracts import ids
 from reach_contracts.answers import ReachError
+from reach_workers.bridge.failures import ServiceTimeout
+from reach_workers.bridge.mcp import service
+from reach_workers.bridge.mcp.client import McpClient
+from reach_workers.bridge.mcp.over_stdio import OverStdio
+from reach_workers.bridge.mcp.transport import Transport
 from tests.bridges import scripted_mcp
 from tests.bridges.mocks import mock, removed_afterwards, set_secret
 from tests.world import eventually
@@ -192,6 +201,9 @@ async def test_the_servers_of_a_config_file_run_beside_broken_ones(world, tmp_pa
         assert remote.seen[-1].headers["Authorization"] == "Bearer given"
         before = (await call(name("quirky/env"))).data
         assert (before["A"], before["B"]) == ("given", "2") and "REACH_OPERATOR_URL" not in before
+        for server in ("quirky", "remote"):
+            refused = await call(name(f"{server}/fail"), {"text": "401 for ?key=given"})
+            assert refused.error.message == "401 for ?key=***"
 
         assert (await call(name("quirky/exit"))).status == "outcome_unknown"
         assert (await call(name("quirky/env"))).data["pid"] != before["pid"]
@@ -202,3 +214,89 @@ async def test_the_servers_of_a_config_file_run_beside_broken_ones(world, tmp_pa
         await process.wait()
     assert process.returncode == 0 and len(children) == 2 and not any(each.is_running() for each in children)
     assert (await call(name("time/get_current_time"), {"timezone": "UTC"})).status == "no_provider"
+
+
+def test_a_config_files_secrets_are_masked_before_the_text_is_cut():
+    server = {"command": "x", "args": ["--key=${KEY}", "${PIN}"], "env": {"A": "written-out", "B": "debug"}}
+    config = json.dumps({"mcpServers": {"a": server}}).encode()
+    quote = OverStdio(read_mcp_config(config, {"KEY": "sk/long+key", "PIN": "40"}).servers["a"]).quote
+    assert quote("401 debug: written-out ?k=sk%2Flong%2Bkey pin 40") == "401 debug: *** ?k=*** pin ***"
+    assert quote("." * 995 + "sk/long+key" + "." * 50) == "." * 995 + "***.."
+
+
+class Direct(Transport):
+    """A server in this process. `answer` takes a request and gives its result."""
+
+    def __init__(self, answer):
+        super().__init__(["a-long-secret"])
+        self.answer = answer
+
+    async def connect(self):
+        pass
+
+    close = connect
+
+    async def tell(self, message, headers):
+        pass
+
+    async def ask(self, request, headers, chain_token=None):
+        return {"result": {} if request["method"] == "initialize" else await self.answer(request)}
+
+
+async def test_only_progress_keeps_a_call_open():
+    async def work(request):
+        for _ in range(6):
+            await asyncio.sleep(0.05)
+            if request["params"]["name"] == "talks":
+                said = request["params"]["_meta"] | {"message": "using a-long-secret"}
+                client.transport.on_message({"method": "notifications/progress", "params": said})
+        return {"structuredContent": "done"}
+
+    client, reports = McpClient(Direct(work)), []
+    served = service.McpService(Source(kind="local", domain="a", options={"timeout": "250ms"}), client, None)
+    ctx = SimpleNamespace(idempotency_key="k", trace_id="", token="", progress=lambda _, m: reports.append(m))
+    assert await served.call({"tool": "talks"}, {}, ctx) == "done" and set(reports) == {"using ***"}
+    with pytest.raises(ServiceTimeout):
+        await served.call({"tool": "silent"}, {}, ctx)
+    await served.close()
+
+
+@pytest.mark.parametrize(
+    ("listing", "is_stored"),
+    [
+        (lambda n: [{"name": name, "description": f"at {n}"} for name in ("ab", "ba")[n % 2]], True),
+        (lambda n: [{"name": f"tool{n}"}], False),
+    ],
+)
+async def test_a_restless_tool_list_is_not_polled_in_a_loop(listing, is_stored, monkeypatch):
+    monkeypatch.setattr(service, "FIRST_RETRY_SECONDS", 0.005)
+    asked, stored = [], []
+
+    async def answer(request):
+        asked.append(request)
+        return {"tools": listing(len(asked))}
+
+    async def store(tools):
+        stored.append(tools)
+
+    served = service.McpService(Source(kind="local", domain="a"), McpClient(Direct(answer)), store)
+    with pytest.raises(TimeoutError):
+        await asyncio.wait_for(served.watch(lambda _: None), 0.2)
+    await served.close()
+    assert len(stored) == is_stored and len(asked) <= (2 if is_stored else 12)
+
+
+def test_plain_tools_need_no_mcp_package():
+    script = """
+import asyncio, sys
+import reach_workers.bridge.pool
+from reach_broker.importers.mcp_tools import read_mcp_tools
+from reach_workers.bridge.mcp.client import _routing_headers
+assert read_mcp_tools([{"name": "a", "inputSchema": {}}], trust_hints=False).tools
+assert asyncio.run(_routing_headers("a", {}, {})) == {"Mcp-Name": "a"} and "mcp" not in sys.modules
+schema = {"properties": {"zone": {"type": "string", "x-mcp-header": "Zone"}}}
+[tool] = read_mcp_tools([{"name": "a", "inputSchema": schema}], trust_hints=False).tools
+headers = asyncio.run(_routing_headers("a", {"zone": "eu"}, tool["binding"]["headers"]))
+assert headers == {"Mcp-Name": "a", "Mcp-Param-Zone": "eu"}
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)

@@ -106,6 +106,11 @@ async def test_requests_and_replies_pass_unharmed(world):
         assert (await world.operator.call(world.id(name), {"id": "1"})).status == "outcome_unknown"
         assert len(service.seen) == 1
 
+    service.answer = lambda seen: asyncio.Future()
+    await load(world, PETS, {"timeout": "300ms"}, service.url)
+    unanswered = await world.operator.call(world.id("putPet"), {"id": "1"}, timeout_ms=20_000)
+    assert unanswered.status == "outcome_unknown" and unanswered.elapsed_ms < 10_000
+
 
 async def test_importing_again_follows_the_document_and_keeps_the_options(world):
     service = await mock(world, lambda seen: {"name": "Rex"})
@@ -141,6 +146,21 @@ async def test_importing_again_follows_the_document_and_keeps_the_options(world)
     assert (await call(world.id("addPet"))).status == "retired"
     await world.operator.control("capability.set_state", capability=world.id("addPet@1.1.0"), state="active")
     assert (await load(world, paths)).disabled == [] and (await call(world.id("addPet"))).ok
+
+
+async def test_neither_an_override_nor_an_older_version_gets_around_an_import(world):
+    service = await mock(world, lambda seen: {})
+    read = {"operationId": "read", "parameters": [{"name": "sudo", "in": "query"}]}
+    turns, returns = {"operationId": "turns"}, {"operationId": "returns"}
+    paths = {"/a": {"get": read}, "/b": {"get": turns}}
+    options = {"base_url": service.url, "overrides": {"*": {"idempotent": True}}}
+    await load(world, paths | {"/c": {"get": returns}}, options)
+    await load(world, paths)
+    paths |= {"/b": {"delete": turns}, "/c": {"delete": returns}, "/d": {"delete": {"operationId": "new"}}}
+    later = await load(world, paths, {"omit_parameters": ["sudo"]})
+    assert later.disabled == [world.id(each) for each in ("turns@1.1.0", "returns@1.0.0", "new@1.0.0")]
+    assert later.retired == [world.id("read@1.0.0")]
+    assert (await world.operator.call(world.id("read"), {"sudo": "root"})).status == "invalid_params"
 
 
 async def test_mistakes_in_an_import_are_named_before_anything_changes(world):

@@ -10,6 +10,8 @@ from reach_broker.importers.auth import HttpUrl, check_secret_name
 from reach_broker.importers.documents import DocumentError, Json, load_document
 from reach_broker.importers.tools import Skipped, explain
 
+SECRET_CHARS = 8
+"""A shorter value is more likely a setting, such as `1` or `debug`."""
 _VARIABLE = re.compile(r"\$\{(?:env:)?([^}]*?)(?::-([^}]*))?\}")
 
 
@@ -24,6 +26,14 @@ class McpServer(BaseModel):
     cwd: str | None = None
     url: HttpUrl | None = Field(default=None, validation_alias=AliasChoices("url", "serverUrl", "httpUrl"))
     headers: dict[str, str] = {}
+    substituted: set[str] = Field(default=set(), repr=False)
+    """What each `${NAME}` stood for."""
+
+    @property
+    def secrets(self) -> set[str]:
+        """What the server must not be heard to repeat."""
+        written = [*self.env.values(), *(value.rpartition(" ")[2] for value in self.headers.values())]
+        return {value for value in written if len(value) >= SECRET_CHARS} | self.substituted - {""}
 
 
 @dataclass
@@ -53,28 +63,30 @@ def _server(entry: Json, variables: Mapping[str, str]) -> McpServer:
         raise ValueError("a server is an object with a command or a url")
     if entry.get("disabled") is True or entry.get("enabled") is False:
         raise ValueError("it is disabled in the file")
-    known = {*McpServer.model_fields, "serverUrl", "httpUrl"}
+    known = {*McpServer.model_fields, "serverUrl", "httpUrl"} - {"substituted"}
     given = {key: value for key, value in entry.items() if key in known and value is not None}
-    server = McpServer.model_validate(_filled(given, variables))
+    used: set[str] = set()
+    server = McpServer.model_validate(_filled(given, variables, used) | {"substituted": used})
     if bool(server.command) == bool(server.url):
         raise ValueError("give it either a command or a url")
     return server
 
 
-def _filled(value: Json, variables: Mapping[str, str]) -> Json:
+def _filled(value: Json, variables: Mapping[str, str], used: set[str]) -> Json:
     def fill(reference: re.Match[str]) -> str:
         if reference[1].startswith("input:"):
             raise ValueError(f"{reference[0][:80]} is asked for by an editor; write ${{NAME}}, and set NAME")
         found = variables.get(check_secret_name(reference[1]), reference[2])
         if found is None:
             raise ValueError(f"it needs the variable {reference[1][:80]}, which is not set")
+        used.add(found)
         return found
 
     match value:
         case dict():
-            return {key: _filled(item, variables) for key, item in value.items()}
+            return {key: _filled(item, variables, used) for key, item in value.items()}
         case list():
-            return [_filled(item, variables) for item in value]
+            return [_filled(item, variables, used) for item in value]
         case bool():
             return str(value).lower()
         case str():

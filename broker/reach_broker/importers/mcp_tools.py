@@ -1,5 +1,7 @@
 """The tools that a live MCP server lists."""
 
+from pydantic_core import to_json
+
 from reach_broker.importers.catalog import Catalog, read_entry
 from reach_broker.importers.documents import Json
 from reach_broker.importers.tools import Skipped, Tool
@@ -32,13 +34,8 @@ def read_mcp_tools(entries: list[Json], *, trust_hints: bool) -> Catalog:
 
 
 def _tool(entry: dict[str, Json], trust_hints: bool) -> Tool:
-    # Here, since importing `mcp` costs a process that never meets an MCP server 25 MB.
-    from mcp.shared.inbound import find_invalid_x_mcp_header, x_mcp_header_map
-
     tool = read_entry({key: entry[key] for key in _DESCRIBING if key in entry})
-    if fault := find_invalid_x_mcp_header(tool["input_schema"]):
-        raise ValueError(fault)
-    headers = {name: list(path) for path, name in x_mcp_header_map(tool["input_schema"]).items()}
+    headers = _mirrored(tool["input_schema"])
     hints = entry.get("annotations")
     is_hinted = isinstance(hints, dict) and True in (hints.get("readOnlyHint"), hints.get("idempotentHint"))
     return tool | {
@@ -46,3 +43,14 @@ def _tool(entry: dict[str, Json], trust_hints: bool) -> Tool:
         "strict_output": False,
         "binding": McpBinding(tool=tool["name"], headers=headers).model_dump(),
     }
+
+
+def _mirrored(schema: Json) -> dict[str, list[str]]:
+    if b'"x-mcp-header"' not in to_json(schema):
+        return {}
+    # Here, since importing `mcp` costs 25 MB and few tools need it.
+    from mcp.shared.inbound import find_invalid_x_mcp_header, x_mcp_header_map
+
+    if fault := find_invalid_x_mcp_header(schema):
+        raise ValueError(fault)
+    return {name: list(path) for path, name in x_mcp_header_map(schema).items()}

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import ConfigDict, Field, field_validator, model_validator
 
-from reach_broker.importers.agent_file import Duration
+from reach_broker.importers.agent_file import Duration, milliseconds
 from reach_broker.importers.auth import Auth, HttpUrl, NoAuth, OAuth2Auth
 from reach_broker.importers.tools import Tool
 from reach_contracts import ids
@@ -53,6 +53,12 @@ class ImportOptions(StrictModel):
                 raise ValueError(f"{glob}: {min(unknown)} is not one of {', '.join(sorted(allowed))}")
             CapabilityOptions.model_validate(fields)
         return overrides
+
+    def patience_seconds(self, default: float) -> float:
+        """How long a bridge waits for the service: never less than a tool is said to need."""
+        hints = [fields.get("timeout_hint_ms") or 0 for fields in self.overrides.values()]
+        own = milliseconds(self.timeout) / 1000 if self.timeout else default
+        return max([own, *(float(hint) / 1000 for hint in hints)])
 
 
 class SourceRef(StrictModel):

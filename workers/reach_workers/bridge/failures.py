@@ -3,6 +3,10 @@
 Their messages reach the caller and the log, so they hold no address, secret or value.
 """
 
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator
+
 from agent_reach import ToolError
 
 
@@ -24,3 +28,12 @@ class NotSent(ToolError):
 
 
 FAILURES = (ToolError, NoAnswer, ServiceTimeout, ServiceFailure)
+
+
+@contextlib.asynccontextmanager
+async def within(seconds: float) -> AsyncIterator[asyncio.Timeout]:
+    try:
+        async with asyncio.timeout(seconds) as limit:
+            yield limit
+    except TimeoutError:
+        raise ServiceTimeout(f"The service did not answer within {seconds:g} s.") from None

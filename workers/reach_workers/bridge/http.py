@@ -10,7 +10,7 @@ import asyncio
 import contextlib
 import re
 import time
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from email.utils import mktime_tz, parsedate_tz
 from typing import Any, NamedTuple
 
@@ -20,7 +20,7 @@ from yarl import URL
 
 from agent_reach import CallContext, ToolError
 from reach_broker.importers.auth import Auth
-from reach_broker.importers.openapi import HttpRequest
+from reach_broker.importers.openapi import SAFE_METHODS, HttpRequest
 from reach_broker.policy.guards import is_on_host
 from reach_contracts import limits
 from reach_contracts.wire import TooLarge
@@ -36,7 +36,6 @@ IDLE_SECONDS = 1.5
 REDIRECTS = 5
 QUOTED_BYTES = 16 * limits.KIB
 QUOTED_CHARS = 1_000
-_SAFE_METHODS = ("GET", "HEAD", "OPTIONS", "TRACE")
 _PUBLIC_HEADERS = ("accept", "content-type")
 _TRACE_ID = re.compile(r"[0-9a-f]{32}")
 
@@ -120,9 +119,9 @@ class Http:
                         raise ToolError("The redirect led to an error.")
                     return reply
                 reply.release()
-                if reply.status == 301 and method not in _SAFE_METHODS:
+                if reply.status == 301 and method not in SAFE_METHODS:
                     raise ToolError("The service has moved (HTTP 301). Register its new address.")
-                if reply.status in (302, 303) and method not in _SAFE_METHODS:
+                if reply.status in (302, 303) and method not in SAFE_METHODS:
                     method, body, has_acted = "GET", b"", True
                 url = _redirected(url, reply.headers["Location"])
             raise ToolError(f"The service redirected more than {REDIRECTS} times.")
@@ -174,7 +173,7 @@ class Http:
         except (*FAILURES, TimeoutError, TooLarge, aiohttp.ClientError):
             raise NotSent("The source's OAuth2 server did not answer.") from None
 
-    async def check(self, reply: aiohttp.ClientResponse) -> None:
+    async def check(self, reply: aiohttp.ClientResponse, quote: Callable[[str], str] | None = None) -> None:
         """Raises what a status other than success means for the call."""
         status = reply.status
         if status < 300 or status == 304:
@@ -187,14 +186,17 @@ class Http:
             while len(said) < QUOTED_BYTES and (chunk := await reply.content.read(QUOTED_BYTES)):
                 said += chunk
         raise ToolError(
-            self.quote(f"The service answered HTTP {status}. {said.decode(errors='replace')}"),
+            (quote or self.quote)(f"The service answered HTTP {status}. {said.decode(errors='replace')}"),
             retryable=status == 408,
             retry_after_ms=retry_after_ms(reply.headers) if status == 429 else None,
         )
 
     def quote(self, text: str) -> str:
         """A service's own words, fit to show its caller."""
-        return self._credentials.scrub(text)[:QUOTED_CHARS].strip()
+        return self.scrub(text)[:QUOTED_CHARS].strip()
+
+    def scrub(self, text: str) -> str:
+        return self._credentials.scrub(text)
 
 
 def _origin(url: URL) -> tuple[str, str | None, int | None]:

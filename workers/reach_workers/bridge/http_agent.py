@@ -15,7 +15,7 @@ from reach_broker.importers.openapi import HttpRequest
 from reach_broker.sources.model import Source
 from reach_contracts import ids
 from reach_contracts.wire import NotJson
-from reach_workers.bridge.failures import FAILURES, ServiceFailure, ServiceTimeout
+from reach_workers.bridge.failures import FAILURES, ServiceFailure, within
 from reach_workers.bridge.http import (
     CONNECT_SECONDS,
     Http,
@@ -67,7 +67,7 @@ class HttpAgent(Service):
 
     async def call(self, binding: dict[str, Any], params: Params, ctx: CallContext) -> Any:
         request = await self._request(binding["tool"], params, ctx, "application/json")
-        async with _within(self._seconds), self._http.open(request, ctx.token) as reply:
+        async with within(self._seconds), self._http.open(request, ctx.token) as reply:
             await self._http.check(reply)
             body = await read_body(reply)
         answer = json_or_none(body)
@@ -98,7 +98,7 @@ class HttpAgent(Service):
     ) -> AsyncGenerator[Any, None]:
         request = await self._request(binding["tool"], params, ctx, ", ".join(_STREAMS))
         async with contextlib.AsyncExitStack() as held:
-            async with _within(min(FIRST_CHUNK_SECONDS, self._seconds)):
+            async with within(min(FIRST_CHUNK_SECONDS, self._seconds)):
                 reply = await held.enter_async_context(self._http.open(request, ctx.token))
                 await self._http.check(reply)
                 if reply.content_type not in _STREAMS:
@@ -109,7 +109,7 @@ class HttpAgent(Service):
                 text = await anext(chunks, None)
             while text is not None:
                 yield _decoded(text)
-                async with _within(self._seconds):
+                async with within(self._seconds):
                     text = await anext(chunks, None)
 
     async def watch(self, on_health: OnHealth) -> None:
@@ -136,15 +136,6 @@ class HttpAgent(Service):
         except (*FAILURES, OSError):
             return False
         return True
-
-
-@contextlib.asynccontextmanager
-async def _within(seconds: float) -> AsyncIterator[None]:
-    try:
-        async with asyncio.timeout(seconds):
-            yield
-    except TimeoutError:
-        raise ServiceTimeout(f"The service did not answer within {seconds:g} s.") from None
 
 
 async def _just(text: str) -> AsyncIterator[str]:

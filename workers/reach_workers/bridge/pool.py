@@ -191,7 +191,7 @@ class BridgePool(Pool):
             for skipped in outcome.skipped:
                 log.warning("tool_skipped", source=source.identity, tool=skipped.name, reason=skipped.reason)
 
-        return McpService(source.identity, self._mcp_client(source, hosts), report)
+        return McpService(source, self._mcp_client(source, hosts), report)
 
     def _mcp_client(self, source: Source, hosts: Sequence[str]) -> McpClient:
         return McpClient(OverHttp(source.url or "", self._http(source, hosts)))

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import importlib
 import itertools
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -14,7 +15,7 @@ from agent_reach.background import Background
 from reach_broker.sources.model import MOST_TOOLS
 from reach_contracts import limits
 from reach_contracts.wire import TooLarge
-from reach_workers.bridge.failures import FAILURES, NotSent, ServiceFailure, ServiceTimeout
+from reach_workers.bridge.failures import FAILURES, NotSent, ServiceFailure, ServiceTimeout, within
 from reach_workers.bridge.http import call_headers
 from reach_workers.bridge.mcp.transport import Message, SessionExpired, Transport
 
@@ -29,6 +30,7 @@ METHOD_NOT_FOUND = -32601
 # Errors that the protocol layer gives before any tool runs.
 _REFUSALS = (-32700, -32600, METHOD_NOT_FOUND, -32602, -32020, -32021, -32022)
 _META = "io.modelcontextprotocol/"
+_PLAIN_NAME = re.compile(r"[\w./-]+", re.ASCII)
 
 
 class McpClient:
@@ -84,21 +86,33 @@ class McpClient:
             cursors.append(cursor)
 
     async def call_tool(
-        self, name: str, arguments: dict[str, Any], mirrored: dict[str, list[str]], ctx: CallContext
+        self,
+        name: str,
+        arguments: dict[str, Any],
+        mirrored: dict[str, list[str]],
+        ctx: CallContext,
+        silence_seconds: float,
     ) -> Message:
+        """Each report of progress gives the tool `silence_seconds` more."""
         await self._greet()
-        from mcp.shared.inbound import encode_header_value, mcp_param_headers
-
-        headers = call_headers(ctx) | {"Mcp-Name": encode_header_value(name)}
-        headers |= mcp_param_headers({tuple(path): header for header, path in mirrored.items()}, arguments)
+        headers = call_headers(ctx) | await _routing_headers(name, arguments, mirrored)
         token = next(self._numbers)
         meta = {"progressToken": token} | {k: v for k, v in headers.items() if k == "traceparent"}
-        self._progress[token] = lambda report: _report_progress(report, ctx)
         params = {"name": name, "arguments": arguments, "_meta": meta}
-        try:
-            return await self._request("tools/call", params, headers, ctx.token)
-        finally:
-            del self._progress[token]
+
+        def take_progress(report: Message) -> None:
+            if not limit.expired():
+                limit.reschedule(asyncio.get_running_loop().time() + silence_seconds)
+            # Quoting fails if a secret has just been removed, and the tool is running all the same.
+            with contextlib.suppress(ToolError):
+                _report_progress(report, ctx, self.transport.quote)
+
+        async with within(silence_seconds) as limit:
+            self._progress[token] = take_progress
+            try:
+                return await self._request("tools/call", params, headers, ctx.token)
+            finally:
+                del self._progress[token]
 
     async def _request(
         self,
@@ -149,8 +163,6 @@ class McpClient:
         """Returns the session's number. No tool has been asked to run if this fails."""
         async with self._greeting:
             if self._revision is None:
-                # Late, as it costs 25 MB, and off the loop, which other sources' heartbeats need.
-                await asyncio.to_thread(importlib.import_module, "mcp.shared.inbound")
                 try:
                     async with asyncio.timeout(GREETING_SECONDS):
                         await self.transport.connect()
@@ -215,6 +227,19 @@ class McpClient:
         self._background.spawn(tell())
 
 
+async def _routing_headers(
+    name: str, arguments: dict[str, Any], mirrored: dict[str, list[str]]
+) -> dict[str, str]:
+    if not mirrored and _PLAIN_NAME.fullmatch(name):
+        return {"Mcp-Name": name}
+    # Late, as it costs 25 MB, and off the loop, which other sources' heartbeats need.
+    await asyncio.to_thread(importlib.import_module, "mcp.shared.inbound")
+    from mcp.shared.inbound import encode_header_value, mcp_param_headers
+
+    by_path = {tuple(path): header for header, path in mirrored.items()}
+    return {"Mcp-Name": encode_header_value(name)} | mcp_param_headers(by_path, arguments)
+
+
 def _version_header(revision: str | None) -> dict[str, str]:
     return {"MCP-Protocol-Version": revision} if revision else {}
 
@@ -226,7 +251,7 @@ def _error_in(response: Message) -> tuple[int | None, str]:
     return code if isinstance(code, int) else None, str(fields.get("message", "it gave no result"))
 
 
-def _report_progress(report: Message, ctx: CallContext) -> None:
+def _report_progress(report: Message, ctx: CallContext, quote: Callable[[str], str]) -> None:
     done, total, message = report.get("progress"), report.get("total"), report.get("message")
     fraction = None
     if (
@@ -236,4 +261,4 @@ def _report_progress(report: Message, ctx: CallContext) -> None:
         and total
     ):
         fraction = done / total
-    ctx.progress(fraction, message if isinstance(message, str) else None)
+    ctx.progress(fraction, quote(message) if isinstance(message, str) else None)

@@ -52,7 +52,7 @@ class LocalServer:
         self._bridge: Bridge | None = None
         if server.url:
             http = Http([server.url], [], NoAuth(), Secrets(Path()))
-            self._client = McpClient(OverHttp(server.url, http, server.headers))
+            self._client = McpClient(OverHttp(server.url, http, server.headers, server.secrets))
         else:
             self._client = McpClient(OverStdio(server))
 
@@ -88,7 +88,7 @@ class LocalServer:
         outcome = await put_mcp_tools(self._operator, source, tools, {})
         outcome.warnings += warnings
         url = await self._operator.control("source.login", **where)
-        self._bridge = Bridge(source, url, McpService(source.identity, self._client, report, tools))
+        self._bridge = Bridge(source, url, McpService(source, self._client, report, tools))
         await self._bridge.start()
         await serve(outcome)
 

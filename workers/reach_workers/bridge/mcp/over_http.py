@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import aiohttp
@@ -23,8 +23,10 @@ GOODBYE_SECONDS = 2
 
 
 class OverHttp(Transport):
-    def __init__(self, url: str, http: Http, headers: Mapping[str, str] | None = None) -> None:
-        super().__init__()
+    def __init__(
+        self, url: str, http: Http, headers: Mapping[str, str] | None = None, secrets: Collection[str] = ()
+    ) -> None:
+        super().__init__(secrets)
         self._url = encoded(url)
         self._http = http
         self._headers = dict(headers or {})
@@ -32,11 +34,8 @@ class OverHttp(Transport):
         self._shared_stream: asyncio.Task[None] | None = None
         self._post_to = self._url
 
-    def quote(self, text: str) -> str:
-        for value in self._headers.values():
-            if len(secret := value.rpartition(" ")[2]) >= 8:
-                text = text.replace(secret, "***")
-        return self._http.quote(text)
+    def _scrub(self, text: str) -> str:
+        return self._http.scrub(super()._scrub(text))
 
     async def connect(self) -> None:
         self._session, self._post_to = {}, self._url
@@ -67,12 +66,7 @@ class OverHttp(Transport):
             await self._check(reply)
 
     async def _check(self, reply: aiohttp.ClientResponse) -> None:
-        try:
-            await self._http.check(reply)
-        except ToolError as error:
-            error.args = (self.quote(error.message),)
-            error.message = error.args[0]
-            raise
+        await self._http.check(reply, self.quote)
 
     async def ask(self, request: Message, headers: dict[str, str], chain_token: str | None = None) -> Message:
         if self._shared_stream:

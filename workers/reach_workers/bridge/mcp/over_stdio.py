@@ -18,7 +18,7 @@ GOODBYE_SECONDS = 2
 
 class OverStdio(Transport):
     def __init__(self, server: McpServer) -> None:
-        super().__init__()
+        super().__init__(server.secrets)
         self._server = server
         self._process: asyncio.subprocess.Process | None = None
         self._reading: asyncio.Task[None] | None = None
@@ -41,7 +41,8 @@ class OverStdio(Transport):
             )
         except (OSError, ValueError) as error:
             cause = error.strerror if isinstance(error, OSError) else "it holds a NUL character"
-            raise NotSent(f"The command {server.command!r} could not be started: {cause}.") from None
+            command = self.quote(server.command or "")
+            raise NotSent(f"The command {command!r} could not be started: {cause}.") from None
         self._reading = asyncio.create_task(self._read(self._process))
 
     async def _read(self, process: asyncio.subprocess.Process) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -9,6 +10,7 @@ from pydantic_core import to_json
 
 from agent_reach import CallContext, ToolError
 from agent_reach.logs import get_logger, where
+from reach_broker.sources.model import Source
 from reach_contracts import ids
 from reach_workers.bridge.failures import FAILURES, ServiceFailure
 from reach_workers.bridge.mcp.client import McpClient
@@ -17,6 +19,7 @@ from reach_workers.bridge.service import OnHealth, Params, Service
 
 log = get_logger(__name__)
 OnTools = Callable[[list[Any]], Awaitable[None]]
+SILENCE_SECONDS = 600
 POLL_SECONDS = 30
 # Also the least time between two listings, however often a server says that its list has changed.
 FIRST_RETRY_SECONDS = 0.5
@@ -25,10 +28,11 @@ LAST_RETRY_SECONDS = 10
 
 class McpService(Service):
     def __init__(
-        self, name: str, client: McpClient, on_tools: OnTools, known: list[Any] | None = None
+        self, source: Source, client: McpClient, on_tools: OnTools, known: list[Any] | None = None
     ) -> None:
         """`on_tools` gets each tool list that differs from the last, which is `known` at first."""
-        self._name = name
+        self._name = source.identity
+        self._silence_seconds = source.options.patience_seconds(SILENCE_SECONDS)
         self._client = client
         self._on_tools = on_tools
         self._reported = None if known is None else _digest(known)
@@ -38,7 +42,9 @@ class McpService(Service):
 
     async def call(self, binding: dict[str, Any], params: Params, ctx: CallContext) -> Any:
         try:
-            result = await self._client.call_tool(binding["tool"], params, binding.get("headers", {}), ctx)
+            result = await self._client.call_tool(
+                binding["tool"], params, binding.get("headers", {}), ctx, self._silence_seconds
+            )
         except FAILURES:
             # The tool may be gone, or the server.
             self._client.stirred.set()
@@ -52,7 +58,8 @@ class McpService(Service):
         return data
 
     async def watch(self, on_health: OnHealth) -> None:
-        client, pause = self._client, FIRST_RETRY_SECONDS
+        client = self._client
+        pause = unsettled_pause = FIRST_RETRY_SECONDS
         while True:
             client.stirred.clear()
             try:
@@ -67,26 +74,35 @@ class McpService(Service):
             pause = FIRST_RETRY_SECONDS
             on_health(True)
             client.listen()
-            await self._report(tools)
+            if not await self._report(tools):
+                await asyncio.sleep(unsettled_pause)
+                unsettled_pause = min(2 * unsettled_pause, POLL_SECONDS)
+                continue
+            unsettled_pause = FIRST_RETRY_SECONDS
             await asyncio.sleep(pause)
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(client.stirred.wait(), POLL_SECONDS)
 
-    async def _report(self, tools: list[Any]) -> None:
+    async def _report(self, tools: list[Any]) -> bool:
+        """False if the list would not hold still."""
         if (digest := _digest(tools)) != self._reported:
             try:
                 # A list that changed between two pages lacks tools that the server still has.
-                if digest != _digest((await self._client.list_tools())[0]):
-                    return self._client.stirred.set()
+                if _names(tools) != _names((await self._client.list_tools())[0]):
+                    return False
                 await self._on_tools(tools)
                 self._reported = digest
             except Exception as error:
                 log.warning("tool_list_not_stored", source=self._name, **where(error))
-        return None
+        return True
 
 
 def _digest(tools: list[Any]) -> str:
-    return ids.digest(to_json(tools).decode())
+    return ids.digest(*sorted(json.dumps(tool, sort_keys=True) for tool in tools))
+
+
+def _names(tools: list[Any]) -> set[str]:
+    return {str(tool.get("name")) for tool in tools if isinstance(tool, dict)}
 
 
 def _blocks(result: Message) -> list[Any]:

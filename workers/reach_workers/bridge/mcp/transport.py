@@ -1,12 +1,16 @@
 """How JSON-RPC messages reach an MCP server."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+import json
+import re
+from collections.abc import Awaitable, Callable, Collection
 from typing import Any
+from urllib.parse import quote, quote_plus
 
 from agent_reach import ToolError
+from reach_broker.importers.mcp_config import SECRET_CHARS
 from reach_workers.bridge.failures import NoAnswer
-from reach_workers.bridge.http import json_or_none
+from reach_workers.bridge.http import QUOTED_CHARS, json_or_none
 
 Message = dict[str, Any]
 
@@ -16,7 +20,8 @@ class SessionExpired(ToolError):
 
 
 class Transport:
-    def __init__(self) -> None:
+    def __init__(self, secrets: Collection[str]) -> None:
+        self._secrets = _any_of(secrets)
         self.on_message: Callable[[Message], None] = lambda _: None
         """Takes the server's own requests and notifications."""
         self.on_lost: Callable[[], None] = lambda: None
@@ -41,7 +46,10 @@ class Transport:
 
     def quote(self, text: str) -> str:
         """The server's own words, fit to show its caller."""
-        return text
+        return self._scrub(text)[:QUOTED_CHARS].strip()
+
+    def _scrub(self, text: str) -> str:
+        return self._secrets.sub("***", text) if self._secrets else text
 
     async def _exchange(self, request: Message, send: Callable[[], Awaitable[None]]) -> Message:
         """For transports on which all responses share one stream."""
@@ -74,3 +82,19 @@ class Transport:
             if not waiting.done():
                 waiting.set_exception(NoAnswer(reason))
         self.on_lost()
+
+
+def _any_of(secrets: Collection[str]) -> re.Pattern[str] | None:
+    """Each as it is, and as a URL or JSON spells it. A short one counts only as a whole word."""
+    spellings = {
+        spelling
+        for each in secrets
+        for raw in [each.encode(errors="replace")]
+        for spelling in (each, quote(raw), quote(raw, safe=""), quote_plus(raw), json.dumps(each)[1:-1])
+    }
+    # The longest first, since one secret may begin with another.
+    patterns = [
+        re.escape(each) if len(each) >= SECRET_CHARS else rf"(?<![^\W_]){re.escape(each)}(?![^\W_])"
+        for each in sorted(spellings, key=len, reverse=True)
+    ]
+    return re.compile("|".join(patterns), re.ASCII) if patterns else None

@@ -112,3 +112,8 @@ def test_real_catalogs(path, count):
     catalog = read_catalog(shared_data(path).read_bytes())
     assert (len(catalog.tools), catalog.skipped) == (count, [])
     assert not any("idempotent" in tool for tool in catalog.tools)
+
+
+def test_a_markdown_fence_is_named():
+    with pytest.raises(DocumentError, match="Markdown fence"):
+        read_catalog(b'```json\n{"tools": [\n{"name": "a"},\n{"name": "b"}\n]}\n```')

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from reach_broker.importers.documents import DocumentError, Json, decode, load_json
+from reach_broker.importers.documents import DocumentError, Json, decode, load_json, refuse_fence
 from reach_broker.importers.short_form import to_schema
 from reach_broker.importers.tools import Skipped, Tool, check_tool
 from reach_broker.schemas.spelling import intended_names, plain
@@ -89,6 +89,7 @@ def _is_short_form(parameters: Json) -> bool:
 def _entries(text: str) -> Iterator[tuple[int, Json]]:
     if not text.strip():
         raise DocumentError(f"the file is empty; a catalog is {_FORMS}")
+    refuse_fence(text)
     try:
         document = load_json(text)
     except DocumentError:

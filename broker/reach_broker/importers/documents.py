@@ -41,9 +41,13 @@ class DocumentError(ValueError):
 
 def load_document(data: bytes) -> Json:
     text = decode(data)
+    refuse_fence(text)
+    return load_json(text) if text.lstrip().startswith(("{", "[", "//", "/*")) else _load_yaml(text)
+
+
+def refuse_fence(text: str) -> None:
     if text.lstrip().startswith("```"):
         raise DocumentError("the file starts with a Markdown fence; remove the ``` lines")
-    return load_json(text) if text.lstrip().startswith(("{", "[", "//", "/*")) else _load_yaml(text)
 
 
 def decode(data: bytes) -> str:

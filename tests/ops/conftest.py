@@ -1,3 +1,5 @@
+from unittest.mock import AsyncMock
+
 import pytest
 
 from reach_infra.stack import Stack
@@ -13,6 +15,12 @@ def spare_stack(tmp_path_factory):
 
 
 @pytest.fixture
-async def spare_world(spare_stack):
+def without_discovery(monkeypatch):
+    """A provider would wait ten seconds to be found."""
+    monkeypatch.setattr("agent_reach.provider.runtime.until_discoverable", AsyncMock())
+
+
+@pytest.fixture
+async def spare_world(spare_stack, without_discovery):
     async with world_on(spare_stack) as made:
         yield made

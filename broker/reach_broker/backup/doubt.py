@@ -1,40 +1,59 @@
-"""What becomes of a task that was unfinished in a backup. It may have run since. No I/O."""
+"""What becomes of a backup's unfinished tasks and dead letters. They may have run since. No I/O."""
 
-from functools import cache
+from collections import defaultdict
 
 from reach_broker import access
-from reach_broker.directory.view import View
+from reach_broker.directory.view import Capability, View
 from reach_broker.ledger import transitions
 from reach_broker.ledger.record import Changes, Record
 from reach_contracts import ids
 from reach_contracts.answers import Result
 from reach_contracts.status import Status
 
-WHY = "It was unfinished in the backup that was restored, and may have run since."
+WHY = "It had not run to its end in the backup that was restored, and may have run since."
+GONE = "It never started, and the backup that was restored lacks its capability."
 
 
 class Doubts:
     def __init__(self, view: View) -> None:
         self._view = view
-        self._effects = [each for each in view.capabilities.values() if not each.spec.idempotent]
-        self._is_harmless = cache(self._judge)
+        self._harmless = view.capabilities.keys() - _with_effects(view)
 
-    def settle(self, record: Record, now: int) -> Changes:
-        """Nothing for a task that may safely run again. A group ends when its members do."""
-        if record.state in ("settled", "gathering") or self._is_harmless(record.capability or ""):
+    def settle(self, record: Record, now: int, *, from_backup: bool) -> Changes:
+        """Nothing for a task that cannot have run, or may safely run again. A group ends with its members."""
+        has_ended = record.state == "settled" and not (from_backup and record.dead_letter)
+        if has_ended or record.members is not None or record.capability in self._harmless:
             return {}
+        if record.state != "settled" and not record.attempt and (record.due_at > now or not from_backup):
+            if record.capability in self._view.capabilities:
+                return {}
+            return transitions.refuse(record, Result.of(Status.NOT_FOUND, GONE), now)
         # Only a late result may replace this. A confirmed retry needs an attempt to refer to.
-        doubted = {"in_doubt": True, "attempt": max(record.attempt, 1)}
+        doubted = {"in_doubt": True, "attempt": max(record.attempt, 1), "dead_letter": False}
+        # No ack worker runs now, to announce the settlement that this one replaces.
+        record = record.after({"unannounced": False})
         return transitions.settle(record, Result.of(Status.OUTCOME_UNKNOWN, WHY), "unknown", now, **doubted)
 
-    def _judge(self, capability_id: str) -> bool:
-        """An idempotent task's nested calls, and its fallback, are kept from repeating only by their own
-        records, which a backup may lack."""
-        capability = self._view.capabilities.get(capability_id)
-        if capability is None or not capability.spec.idempotent:
-            return False
-        owner, fallback = self._view.identities.get(capability.owner or ""), capability.spec.fallback or ""
-        return not any(
-            effect.path == ids.path_of(fallback) or (owner and access.may_call(owner, effect))
-            for effect in self._effects
-        )
+
+def _with_effects(view: View) -> set[str]:
+    """What is not idempotent, and what may reach it by any number of nested calls and fallbacks.
+
+    Those are kept from repeating only by their own records, which a backup may lack.
+    """
+    by_owner: defaultdict[str, list[Capability]] = defaultdict(list)
+    by_fallback: defaultdict[str, list[Capability]] = defaultdict(list)
+    for each in view.capabilities.values():
+        if each.owner and each.owner in view.identities:
+            by_owner[each.owner].append(each)
+        if each.spec.fallback:
+            by_fallback[ids.path_of(each.spec.fallback)].append(each)
+    found: set[str] = set()
+    waiting = [each for each in view.capabilities.values() if not each.spec.idempotent]
+    while waiting:
+        effect = waiting.pop()
+        if effect.id not in found:
+            found.add(effect.id)
+            waiting += by_fallback.pop(effect.path, ())
+            for owner in [name for name in by_owner if access.may_call(view.identities[name], effect)]:
+                waiting += by_owner.pop(owner)
+    return found

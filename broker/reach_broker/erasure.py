@@ -13,8 +13,8 @@ from reach_contracts.wire import encode
 
 ERASED = "Its data was erased."
 DOCUMENTS_A_SCAN = 100_000
-_NOT_DELETED_FROM = {"audit", "ledger", "dead_letters", "alerts", "directory"}
-"""The first three are erased in ways of their own. An alert's `subject` is no person."""
+_NOT_DELETED_FROM = {"audit", "ledger", "dead_letters", "wording", "alerts", "directory"}
+"""The first four are erased in ways of their own. An alert's `subject` is no person."""
 
 
 class Erasure:

@@ -86,7 +86,7 @@ async def test_an_accepted_suggestion_helps_everyone_and_survives_registering_ag
     await register(world)
     ann, bob, taxi = await world.agent(), await world.agent(), world.id("book_taxi")
     for query in ("pumpkin forecast for Margaret", "the pumpkin forecast tonight"):
-        await ann.feedback(query, taxi)
+        await ann.bind(subject=world.domain).feedback(query, taxi)
     _, output, _ = await reach(world, "suggest", "--draft", "--json")
     (suggestion,) = [each for each in json.loads(output) if each["capability"] == taxi]
     assert suggestion["triggers"] == ["pumpkin", "forecast"]
@@ -103,6 +103,14 @@ async def test_an_accepted_suggestion_helps_everyone_and_survives_registering_ag
     assert taxi not in [each["capability"] for each in await world.operator.control("suggestion.draft")]
     await world.operator.control("suggestion.revert", capability=taxi)
     assert (await shown()).score == before.score
+
+    for query in ("pumpkin coach for Margaret", "a pumpkin coach tonight"):
+        await ann.bind(subject=world.domain).feedback(query, taxi)
+    await world.operator.control("suggestion.draft")
+    await world.operator.control("suggestion.accept", capability=taxi)
+    assert "pumpkin" in (await shown()).description
+    assert (await world.operator.control("subject.erase", subject=world.domain))["erased"]["wording"] == 1
+    assert ((await shown()).description, (await shown()).score) == (before.description, before.score)
 
 
 @pytest.mark.slow

@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import json
 import time
 
@@ -105,6 +106,42 @@ async def test_a_planted_string_is_gone_everywhere_and_nothing_runs_again(world)
     assert (await agent.call(target, {"order": 1, "note": "under another key"})).status == "conflict"
     assert (await agent.retry(unknown)).status == "conflict"
     assert ran == [1, 9, 2, 3]
+
+
+async def test_work_in_flight_leaves_nothing_behind(world):
+    provider, started, person = await world.provider(), [], f"{world.domain}@example.org"
+    words = f"{world.domain}-in-flight"
+
+    @provider.capability()
+    async def tidy(note: str) -> str:
+        """Tidy up."""
+        return note
+
+    @provider.capability(idempotent=True)
+    async def ponder(note: str) -> None:
+        """Take a long time."""
+        started.append(note)
+        await asyncio.sleep(50)
+
+    @provider.capability()
+    async def book(note: str) -> None:
+        """Make one more call, after the first search for this person's tasks."""
+        with contextlib.suppress(asyncio.CancelledError):
+            await ponder(note)
+        started.append((await agent.call(world.id("tidy"), {"note": note})).data)
+
+    await world.serve(provider)
+    agent = (await world.agent()).bind(subject=person, session_id="s")
+    await agent.submit(world.id("book"), {"note": words})
+    fast = asyncio.create_task(agent.call(world.id("ponder"), {"note": words}, timeout_ms=50_000))
+    await eventually(lambda: len(started) == 2)
+
+    report = await world.operator.control("subject.erase", subject=person)
+
+    assert (report["erased"]["tasks"], report["still_running"], started) == (2, [], [words] * 3)
+    assert fast.done() and fast.result().status == "cancelled"
+    for text in (words, person):
+        assert await collections_with(world.stack, text) == set()
 
 
 async def test_only_an_operator_erases_and_the_command_asks_first(world):

@@ -16,6 +16,9 @@ from reach_contracts import ids
 from reach_contracts.capability import CapabilitySpec
 
 MOST_TRIGGERS = 12
+CONTRIBUTORS = ("user", "subject")
+"""The fields that list whose queries a suggestion, or accepted wording, was drafted from."""
+NOTHING_ACCEPTED: dict[str, object] = {"description": None, "triggers": [], "user": [], "subject": []}
 _DRAFTED_TRIGGERS = 6
 _DESCRIPTION_CHARS = 2_000
 _WORDS = re.compile(r"([\u3400-\u9fff]{2,})|([^\W\d_\u3400-\u9fff]{3,30})")

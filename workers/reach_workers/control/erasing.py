@@ -1,23 +1,28 @@
 """Erasing one person's data. It can be run again at any point, and goes on from where it stopped."""
 
 import asyncio
+import contextlib
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from typing import Any
 
+import aiormq
+
 from reach_broker.erasure import Erasure
 from reach_broker.ledger import transitions
-from reach_contracts import ids
+from reach_contracts import ids, routes
 from reach_contracts.answers import Refusal, Result
 from reach_contracts.requests import Key
 from reach_contracts.status import Status
 from reach_contracts.wire import StrictModel
 from reach_workers.control.methods import Service, acting_on, method
 from reach_workers.discovery.erasing import erase_subject
+from reach_workers.following import listening
 from reach_workers.stage import Incoming
 
 WAIT_SECONDS = 20
 TASKS_A_STEP = 200
+MOST_ROUNDS = 10
 STRAGGLER_SECONDS = 0.5
 
 
@@ -30,13 +35,9 @@ class Erasing(Service):
     async def erase(self, incoming: Incoming, params: Person) -> dict[str, Any]:
         erasure = Erasure(self.pool.database, params.subject)
         acting_on(incoming, erasure.pseudonym)
-        task_ids = await erasure.task_ids()
-        steps = [task_ids[start : start + TASKS_A_STEP] for start in range(0, len(task_ids), TASKS_A_STEP)]
-        await self._end_tasks(steps)
-        await self._await_ack_pool(incoming, erasure.pseudonym)
-        running = [task_id for step in steps for task_id in await self._blank_tasks(step, erasure)]
+        blanked, running = await self._end_work(incoming, erasure, params.subject)
         erased = Counter(
-            tasks=len(task_ids) - len(running),
+            tasks=blanked,
             audit=await erasure.pseudonymise_audit(),
             dead_letters=await erasure.delete_dead_letters(),
         )
@@ -49,6 +50,48 @@ class Erasing(Service):
                 break
             erased.update(deleted)
         return {"pseudonym": erasure.pseudonym, "erased": erased, "still_running": running}
+
+    async def _end_work(self, incoming: Incoming, erasure: Erasure, person: str) -> tuple[int, list[str]]:
+        """Returns how many tasks were blanked, and the calls that would not end.
+
+        Work that is being stopped can still make nested calls, so this looks until it finds nothing.
+        """
+        blanked, running = 0, list[str]()
+        for rounds_left in reversed(range(MOST_ROUNDS)):
+            fast_calls = await self._end_fast_calls(person)
+            found = sorted(set(await erasure.task_ids()).difference(running))
+            steps = [found[start : start + TASKS_A_STEP] for start in range(0, len(found), TASKS_A_STEP)]
+            if not (found or fast_calls):
+                break
+            await self._end_tasks(steps)
+            await self._await_ack_pool(incoming, erasure.pseudonym)
+            left = [task_id for step in steps for task_id in await self._blank_tasks(step, erasure)]
+            blanked += len(found) - len(left)
+            running += left if rounds_left else found + fast_calls
+            await asyncio.sleep(STRAGGLER_SECONDS)
+        await self._await_ack_pool(incoming, erasure.pseudonym)
+        return blanked, running
+
+    async def _end_fast_calls(self, person: str) -> list[str]:
+        """Returns their ids, once their audit records are in the ack pool's queue."""
+        workers, ended = 0, []
+
+        async def count_workers(channel: aiormq.Channel) -> None:
+            nonlocal workers
+            workers = (await channel.queue_declare(routes.EXECUTE, passive=True)).consumer_count or 0
+
+        await self.pool.link.declare(count_workers)
+        with listening(self.pool) as (ticket, replies), contextlib.suppress(TimeoutError):
+            self.pool.broadcast("forget", subject=person, ticket=ticket)
+            async with asyncio.timeout(WAIT_SECONDS):
+                while workers:
+                    reply = await replies.get()
+                    ended += reply["ended"]
+                    workers -= reply["ready"]  # One that drains was not counted.
+        if workers:
+            message = "An execution worker does not answer, and may hold this person's calls. Try later."
+            raise Refusal(Status.OVERLOADED, message)
+        return ended
 
     async def _end_tasks(self, steps: list[list[str]]) -> None:
         pool = self.pool

@@ -9,7 +9,7 @@ from reach_broker.memory.lessons import LessonStore
 from reach_broker.memory.llm import LanguageModel
 from reach_broker.memory.schedule import schedule
 from reach_broker.memory.settings import MemorySettings
-from reach_broker.memory.wording import AddedWording
+from reach_broker.memory.wording import CONTRIBUTORS, NOTHING_ACCEPTED, AddedWording
 from reach_broker.mongo import EXPIRY_INDEX, Document, expiry
 from reach_contracts import ids
 from reach_contracts.answers import Refusal
@@ -101,7 +101,8 @@ class Suggestions(Service):
         spec, queries = self._spec(path), list(dict.fromkeys(each["query"] for each in lessons))
         if spec is None or len(queries) < LEAST_MISSES:
             return
-        added = AddedWording.model_validate(await self._wording.find_one({"_id": path}) or {})
+        stored = await self._wording.find_one({"_id": path}) or {}
+        added = AddedWording.model_validate(stored)
         if draft := await wording.draft(self._model, added.applied_to(spec), queries):
             suggestion = draft.model_dump() | {
                 "capability": path,
@@ -109,8 +110,10 @@ class Suggestions(Service):
                 "missed": len(queries),
                 "at": ids.now_ms(),
                 "expires_at": expiry(lessons[-1]["at"], self._settings.keep_learned_days),
-                **{who: list({each[who] for each in lessons} - {None}) for who in ("user", "subject")},
             }
+            for who in CONTRIBUTORS:
+                # A draft builds on what was accepted before, and so holds those people's words too.
+                suggestion[who] = list({*stored.get(who, ()), *(each[who] for each in lessons)} - {None})
             await self._suggestions.replace_one({"_id": path}, suggestion, upsert=True)
 
     @method("suggestion.list", operator_only=True)
@@ -133,7 +136,7 @@ class Suggestions(Service):
         await self._decide(
             suggestion["_id"],
             {"description": suggestion["description"], "description_for": suggestion["basis"]},
-            {"$addToSet": {"triggers": {"$each": suggestion["triggers"]}}},
+            {"$addToSet": {name: {"$each": suggestion[name]} for name in ("triggers", *CONTRIBUTORS)}},
         )
 
     @method("suggestion.reject", operator_only=True, audited=True)
@@ -147,7 +150,7 @@ class Suggestions(Service):
         acting_on(incoming, path)
         if not await self._wording.find_one({"_id": path, "description": {"$type": "string"}}):
             raise Refusal(Status.NOT_FOUND, f"No suggestion has been accepted for {path}.")
-        await self._decide(path, {"description": None, "triggers": []}, {})
+        await self._decide(path, NOTHING_ACCEPTED, {})
 
     async def _suggestion(self, incoming: Incoming, params: CapabilityRef) -> Document:
         acting_on(incoming, params.capability)

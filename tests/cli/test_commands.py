@@ -86,7 +86,8 @@ async def test_discover_propose_call_stream_and_audit(reach, world):
     await world.audit(caller=outsider, stage="execute")
     mine = ("audit", "--caller", insider, "--stage", "execute")
     newest, oldest = await reach.json(*mine, "--since", "1h", "--capability", world.id("*"))
-    assert await reach.json(*mine, "--param", "order_id=42") == [oldest]
+    for typed in ("42", "42.0"):
+        assert await reach.json(*mine, "--param", f"order_id={typed}") == [oldest]
     assert await reach.json(*mine, "--session", "s1") == [oldest]
     assert await reach.json(*mine, "--after", newest["id"]) == [oldest]
     assert await reach.json(*mine, "--trace", result["trace_id"]) == [newest]
@@ -217,3 +218,20 @@ async def test_beside_a_deployed_broker_the_operator_is_derived_from_its_setting
     for name in ("amqp_url", "management_url", "mongo_url"):
         monkeypatch.setenv(f"REACH_{name.upper()}", getattr(settings, name))
     assert "operator" in (await offline("agent", "list")).out
+
+
+async def test_the_audit_finds_a_value_however_it_was_sent(world, reach):
+    provider = await world.provider()
+
+    @provider.capability(idempotent=True)
+    def quote(price: str | float) -> None:
+        """Quote a price."""
+
+    await world.serve(provider)
+    agent = await world.agent()
+    for price in ("19.90", "12e45", 20.0, 20, "20"):
+        assert (await agent.call(world.id("quote"), {"price": price})).ok
+    await world.audit(5, capability=world.id("quote"), stage="execute")
+    for typed, count in {"19.90": 1, "12e45": 1, "20": 3, "1e999": 0, "9" * 400: 0}.items():
+        found = await reach.json("audit", "--capability", world.id("quote"), "--param", f"price={typed}")
+        assert len(found) == count, typed

@@ -1,4 +1,8 @@
-from reach_contracts import routes
+import json
+
+from reach_broker.dead_letters import DeadLetters, without_tokens
+from reach_broker.mongo import Database
+from reach_contracts import ids, routes
 from tests.tasks.bank import BUSY, QUICK_RETRY, ended
 from tests.world import eventually
 
@@ -35,3 +39,20 @@ async def test_an_undecodable_message_is_listed_inspected_and_replayed(world, ag
 
     await world.operator.control("dead_letter.replay", id=first)
     assert len(await eventually(lambda: letter_other_than(first))) == 1
+
+
+async def test_an_old_request_runs_when_replayed_unless_it_lost_a_token(world, bank, agent):
+    pay, database = await bank.serve(), Database(world.stack.settings())
+    world.cleanup.callback(database.close)
+
+    async def replay(order, **fields):
+        call = {"id": ids.new_id(), "capability": pay, "params": {"order": order, "amount": 1}, "sent_at": 1}
+        body = without_tokens(json.dumps(call | fields).encode())
+        letter = {"id": call["id"], "stage": "execute", "sender": agent.connection.identity, "reason": ""}
+        await DeadLetters(database, 1).add(letter | {"size": len(body), "body": body})
+        answer = await world.operator.ask("dead_letter.replay", {"id": call["id"]})
+        return answer.status, (await world.operator.ask("dead_letter.get", {"id": call["id"]})).status
+
+    assert await replay(1, user_token="a.b.c") == await replay(1, chain_token="abc") == ("conflict", "ok")
+    assert await replay(2) == ("ok", "not_found")
+    assert [run[0] for run in await eventually(lambda: bank.runs)] == [2]

@@ -47,7 +47,7 @@ def audit(
         "session_id": session,
         "user": user,
         "task_id": task,
-        "params": arguments.value_pairs(param, "--param"),
+        "params": arguments.text_pairs(param, "--param"),
         "since": arguments.moment_ms(since, "--since"),
         "until": arguments.moment_ms(until, "--until"),
         "after": after,

@@ -1,8 +1,11 @@
 """What only operators do: the stop button, the audit, alerts and dead letters."""
 
+import contextlib
+import json
+import re
 from typing import Any
 
-from pydantic_core import to_json
+from pydantic_core import from_json
 
 from reach_broker.alerts import Alerts
 from reach_broker.audit.store import AuditQuery, AuditStore
@@ -14,9 +17,11 @@ from reach_contracts.answers import Refusal
 from reach_contracts.control import Nothing
 from reach_contracts.operations import AlertQuery, LetterRef, Page, Pause
 from reach_contracts.status import Status
-from reach_contracts.wire import canonical
+from reach_contracts.wire import canonical, decode_frame
 from reach_workers.control.methods import Service, acting_on, method
 from reach_workers.stage import Incoming
+
+_BLANKED_TOKEN = re.compile(rb'"(?:user_token|chain_token)"\s*:\s*""')
 
 
 class Oversight(Service):
@@ -65,12 +70,7 @@ class Oversight(Service):
             matching = self.matching(query.capability or "")
             narrowed["capability"] = {"$in": [*matching, *set(map(ids.path_of, matching)), query.capability]}
         for name, value in query.params.items():
-            # On a command line 42 may be the number or the text.
-            spellings = [
-                canonical(value),
-                *([] if isinstance(value, str) else [to_json(canonical(value).decode())]),
-            ]
-            hashes = [self.pool.auditor.hash(name, text) for text in spellings]
+            hashes = [self.pool.auditor.hash(name, text) for text in _spellings(value)]
             narrowed.setdefault("$and", []).append({"params.fields.hash": {"$in": hashes}})
         return narrowed
 
@@ -91,10 +91,10 @@ class Oversight(Service):
     async def replay_letter(self, incoming: Incoming, params: LetterRef) -> Document:
         """It goes through its stage again, as its sender's. If it is still unreadable, it comes back."""
         letter = await self._letter(incoming, params)
-        if letter["cut"] or letter["sender"] is None:
-            why = "was too large to keep whole" if letter["cut"] else "has no sender to run as"
+        if why := _why_not_replayable(letter):
             raise Refusal(Status.CONFLICT, f"This message {why}, so it cannot be replayed.")
-        await self.pool.link.publish("", f"reach.{letter['stage']}", letter["body"], app_id=letter["sender"])
+        body = _as_sent_now(letter["body"])
+        await self.pool.link.publish("", f"reach.{letter['stage']}", body, app_id=letter["sender"])
         await self._letters.remove(params.id)
         return {"id": params.id}
 
@@ -103,3 +103,34 @@ class Oversight(Service):
         if letter := await self._letters.get(params.id):
             return letter
         raise Refusal(Status.NOT_FOUND, "There is no such dead letter.")
+
+
+def _spellings(value: Any) -> set[bytes]:
+    """Whoever searches cannot know whether 20 was sent as 20, as 20.0 or as text."""
+    readings = [value]
+    if isinstance(value, str):
+        with contextlib.suppress(ValueError):
+            readings.append(from_json(value, allow_inf_nan=False))
+    else:
+        readings.append(canonical(value).decode())
+    for number in [each for each in readings if type(each) in (int, float)]:
+        with contextlib.suppress(OverflowError, ValueError):
+            readings += [other for other in (int(number), float(number)) if other == number]
+    return set(map(canonical, readings))
+
+
+def _why_not_replayable(letter: Document) -> str | None:
+    if letter["cut"]:
+        return "was too large to keep whole"
+    if letter["sender"] is None:
+        return "has no sender to run as"
+    return "held a token, which was not kept" if _BLANKED_TOKEN.search(letter["body"]) else None
+
+
+def _as_sent_now(body: bytes) -> bytes:
+    """A request's time counts from its `sent_at`, and has long run out."""
+    with contextlib.suppress(ValueError):
+        [envelope] = decode_frame(body)
+        if isinstance(envelope, dict) and envelope.pop("sent_at", None) is not None:
+            return json.dumps(envelope, ensure_ascii=False).encode(errors="backslashreplace")
+    return body

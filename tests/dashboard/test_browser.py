@@ -18,7 +18,8 @@ async def test_an_operators_round(world, page):
     caller, outsider = f"{world.domain}-caller", await world.agent("outsider", allow=[])
     stranded = await agent.submit(world.id("report"))
     refund = {"note": MARKUP, "account": 2**63 + 1}
-    approved = await agent.submit(world.id("refund"), refund, context={"ticket": "T-7"})
+    context = {"ticket": "T-7", "ids": [2**63 + 3], "toString": 1}
+    approved = await agent.submit(world.id("refund"), refund, context=context)
     planned = await agent.call(world.id("plan"))
     await outsider.bind(session_id="=1+1").call(world.id("weather"), {"city": "Oslo"})
     await world.audit(3, trace_id=planned.trace_id)
@@ -38,6 +39,7 @@ async def test_an_operators_round(world, page):
     await expect(row).to_contain_text(str(refund["account"]))
     await expect(row).to_contain_text("<b>bold</b>")
     await expect(row).to_contain_text("T-7")
+    await expect(row).to_contain_text(str(2**63 + 3))
     await confirm(page, "Approve")
     assert (await approved.result()).data == "paid"
     rejected = await agent.submit(world.id("refund"), refund | {"note": "again"})

@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from tests.dashboard.scene import reach, set_scene
+from tests.memory.support import JARGON, serve
 from tests.world import eventually
 
 
@@ -116,3 +117,15 @@ async def test_an_outage_is_named(stack, session, process, message):
         code, output = await reach(stack, "doctor")
         assert code == 1 and message in output.lower()
     await eventually(recovered, 60)
+
+
+async def test_trying_discover_teaches_the_imitated_identity_nothing(world, session):
+    await serve(world)
+    agent = await world.agent()
+    name = agent.connection.identity
+    assert (await session.post("/api/discover", json={"identity": name, "query": JARGON})).is_success
+    await agent.call(world.id("book_taxi"))
+    await agent.discover("write to Bob")
+    await agent.call(world.id("send_email"))
+    lessons = await eventually(lambda: world.operator.control("learning.list", identity=name))
+    assert [each["query"] for each in lessons] == ["write to Bob"]

@@ -111,7 +111,7 @@ class Api:
     async def discover(self, request: Request) -> Response:
         params = await self._admit(request)
         asking = self._agent.bind(on_behalf_of=str(params.get("identity") or "operator"))
-        found = await asking.discover(str(params.get("query") or ""), top_k=10)
+        found = await asking.discover(str(params.get("query") or ""), top_k=10, context={"learn": False})
         shown = {"capability_id", "description", "score", "health", "hints"}
         return _json(
             {"verdict": found.verdict, "candidates": [one.model_dump(include=shown) for one in found]}

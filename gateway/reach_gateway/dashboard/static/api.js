@@ -18,7 +18,7 @@ async function post(path, params) {
 
 // A double would round a long account number, and an approver must see it as it is.
 const exactly = (_, value, context) =>
-  Math.abs(value) > Number.MAX_SAFE_INTEGER && typeof value === "number" && context ? JSON.rawJSON(context.source) : value;
+  typeof value === "number" && Math.abs(value) > Number.MAX_SAFE_INTEGER && context ? JSON.rawJSON(context.source) : value;
 
 export const ask = async (path, params = {}) => JSON.parse(await (await post(path, params)).text(), exactly);
 

@@ -8,8 +8,8 @@ x-settings: &settings
   REACH_MONGO_URL: mongodb://reach.broker:${MONGODB_PASSWORD:?}@mongodb:27017/?authSource=admin
   REACH_QDRANT_URL: http://qdrant:6333
   REACH_QDRANT_API_KEY: ${QDRANT_API_KEY:?}
-  REACH_PUBLIC_AMQP_URL: amqp://${REACH_HOST:-localhost}:5672/
-  REACH_GATEWAY_URL: http://${REACH_HOST:-localhost}:8080
+  REACH_PUBLIC_AMQP_URL: ${REACH_PUBLIC_AMQP_URL:-amqp://${REACH_HOST:-localhost}:5672/}
+  REACH_GATEWAY_URL: ${REACH_GATEWAY_URL:-http://${REACH_HOST:-localhost}:8080}
   REACH_METRICS_HOST: 0.0.0.0
   REACH_METRICS_PORT: "9464"
 
@@ -71,7 +71,7 @@ services:
       <<: *settings
       REACH_GATEWAY_HOST: 0.0.0.0
       REACH_OPERATOR_HOST: 0.0.0.0
-      REACH_GATEWAY_ALLOWED_HOSTS: gateway
+      REACH_GATEWAY_ALLOWED_HOSTS: ${REACH_GATEWAY_ALLOWED_HOSTS:-gateway}
     ports:
       - ${REACH_BIND:-127.0.0.1}:${GATEWAY_PORTS:-8080}:8080
       - 127.0.0.1:${OPERATOR_PORTS:-8081}:8081

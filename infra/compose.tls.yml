@@ -8,4 +8,4 @@ services:
       - ${REACH_BIND:-127.0.0.1}:5671:5671
   control:
     environment:
-      REACH_PUBLIC_AMQP_URL: amqps://${REACH_HOST:-localhost}:5671/
+      REACH_PUBLIC_AMQP_URL: ${REACH_PUBLIC_AMQP_URL:-amqps://${REACH_HOST:-localhost}:5671/}

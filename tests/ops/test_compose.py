@@ -60,6 +60,18 @@ def test_only_the_agents_ports_can_face_the_network():
     assert published(with_tls) == {*expected, ("rabbitmq", "0.0.0.0", 5671)}
 
 
+@pytest.mark.parametrize("overlays", [(), ("infra/compose.tls.yml",)])
+def test_the_public_addresses_follow_the_host_unless_they_are_set(overlays):
+    def settings(**env):
+        return services(*overlays, REACH_HOST="reach.test", TLS_FOLDER="/tls", **env)["control"][
+            "environment"
+        ]
+
+    given = {"REACH_GATEWAY_URL": "https://proxy.test", "REACH_PUBLIC_AMQP_URL": "amqps://proxy.test/"}
+    assert given.items() <= settings(**given).items()
+    assert {URL(url).host for name, url in settings().items() if name in given} == {"reach.test"}
+
+
 def test_every_service_is_checked_and_every_setting_exists():
     for name, service in services().items():
         assert "test" in service["healthcheck"] or name == "models"

@@ -13,8 +13,10 @@ from typing import Any
 
 import numpy as np
 import torch
+from huggingface_hub import utils as hub
 from onnxruntime.quantization import QuantType, quantize_dynamic
 from sentence_transformers import SentenceTransformer
+from transformers.utils.logging import disable_progress_bar
 
 from reach_broker.search.embedder import Embedder
 from reach_broker.search.errors import SearchError
@@ -51,8 +53,17 @@ def _skip_unused_tokens(model: Any) -> None:
         last.register_forward_pre_hook(lambda _, inputs: tuple(states[:, :1] for states in inputs))
 
 
+def _hide_loading_bars() -> None:
+    """transformers turns off the download's bars with its own, and those are worth seeing."""
+    shows_downloads = not hub.are_progress_bars_disabled()  # type: ignore[attr-defined]
+    disable_progress_bar()
+    if shows_downloads:
+        hub.enable_progress_bars()  # type: ignore[attr-defined]
+
+
 def convert(name: str, target: Path, report: Callable[[str], None]) -> None:
     report(f"Loading {name} (downloaded on first use)")
+    _hide_loading_bars()
     model = SentenceTransformer(
         name, device="cpu", model_kwargs={"dtype": torch.float32, "attn_implementation": "eager"}
     ).eval()

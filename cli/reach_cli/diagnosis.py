@@ -74,6 +74,6 @@ async def _ask_control_pool(url: str) -> list[Finding]:
         async with ReachAgent(url) as agent:
             pipeline = (await agent.ask("pipeline.get", {"fresh": True}, PATIENCE_MS)).unwrap()
     except (LinkDown, PermissionError, ReachError) as error:
-        fix = "Check the operator's credentials, that REACH_SECRET is the pools' own, and the control pool's log."
+        fix = "Check the operator's credentials, that REACH_SECRET is the pools', and the control pool's log."
         return [finding("critical", "control_silent", f"The control pool cannot be asked: {error}", fix)]
     return list(pipeline["findings"])

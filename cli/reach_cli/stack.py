@@ -93,7 +93,7 @@ def _announce(stack: "Stack", headline: str) -> None:
     )
     if link := login_link(stack):
         typer.echo(
-            f"Dashboard (this link logs you in, for a short while; `reach dashboard` makes another):\n  {link}"
+            f"Dashboard (this link logs you in for a short while; `reach dashboard` makes another):\n  {link}"
         )
 
 

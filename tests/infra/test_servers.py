@@ -49,9 +49,9 @@ def test_every_listener_is_on_loopback(servers):
         if connection.status == psutil.CONN_LISTEN
     }
     assert {address.ip for address in listeners} <= {"127.0.0.1", "::1"}
-    assert {address.port for address in listeners} == set(
-        Profile.load(servers.home / "stack.json").ports.values()
-    )
+    ports = Profile.load(servers.home / "stack.json").ports
+    del ports["control-metrics"]  # The stand-in pool serves none.
+    assert {address.port for address in listeners} == set(ports.values())
 
 
 def test_secrets_stay_in_private_files(servers):

@@ -152,8 +152,9 @@ def test_a_detached_stack_outlives_its_command(stack, reach):
 
 
 def test_the_command_names_the_missing_extra(reach):
-    output = reach("up", prelude="import sys; sys.modules['psutil'] = None").communicate()[0]
-    assert 'pip install "agent-reach[broker]"' in output
+    prelude = "import sys; sys.modules['psutil'] = None; from reach_cli.main import main; main()"
+    output = reach("up", prelude=prelude).communicate()[0]
+    assert 'pip install ".[broker]"' in output and "Traceback" not in output
 
 
 def test_a_wrong_password_for_an_existing_server_is_reported_without_it(tmp_path, servers, borrowed_env):

@@ -70,7 +70,8 @@ def test_every_process_is_healthy_and_ready_on_loopback_only(stack):
         assert {each.laddr.ip for each in sockets if each.status == "LISTEN"} == {"127.0.0.1"}
 
 
-async def test_calls_and_waiting_tasks_are_counted(world):
+async def test_calls_and_waiting_tasks_are_counted(spare_world):
+    world = spare_world  # Other tests use up the shared stack's series.
     agent, inner = await serve_tools(world), world.id("inner@1.0.0")
     for text in ("a", "b", "no"):
         await agent.call(inner, {"text": text})

@@ -130,9 +130,10 @@ def test_the_english_model_is_kept_to_english():
 
 
 def test_metrics():
-    measured = quality([Case("", ("a",)), Case("", ("a", "b"))], [["a"], ["x", "b", "y", "z", "w", "a"]])
-    assert (measured.top_1, measured.recall_at_5) == (0.5, 0.75)
-    assert measured.ndcg_at_5 == pytest.approx((1 + 0.6309 / 1.6309) / 2, abs=1e-4)
+    cases = [Case(query="one", gold=["a"]), Case(query="two", gold=["a", "b"])]
+    measured = quality(cases, [["a"], ["x", "b", "y", "z", "w", "a"]], 5)
+    assert (measured.top_1, measured.recall) == (0.5, 0.75)
+    assert measured.ndcg == pytest.approx((1 + 0.6309 / 1.6309) / 2, abs=1e-4)
 
 
 def test_quality_on_public_data(start):
@@ -141,7 +142,7 @@ def test_quality_on_public_data(start):
     engine.sync(documents(load_tools("metatool", data)))
     cases = load_cases("metatool", data=data)[:300]
     before = evaluate(lambda query: found(engine, query), cases)
-    assert before.top_1 > 0.55 and before.recall_at_5 > 0.78
+    assert before.top_1 > 0.55 and before.recall > 0.78
 
     history = sorted(load_cases("metatool", "history", data), key=lambda case: case.gold)[::3]
     engine.teach("agent", [Lesson(case.gold[0], case.query) for case in history])

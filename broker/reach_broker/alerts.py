@@ -3,6 +3,7 @@
 from pymongo import IndexModel
 
 from agent_reach.logs import get_logger
+from reach_broker.ledger.record import Record
 from reach_broker.mongo import EXPIRY_INDEX, Database, Document, expiry
 from reach_contracts import ids
 
@@ -24,6 +25,13 @@ class Alerts:
         update = {"$set": alert, "$unset": {"expires_at": ""}}
         await self._alerts.update_one({"_id": f"{kind}:{subject}"}, update, upsert=True)
         log.warning("alert", kind=kind, subject=subject)
+
+    async def open_unknown(self, record: Record) -> None:
+        message = (
+            f"{record.capability}, called by {record.caller}, may or may not have run. Find out, then: "
+            f"reach tasks resolve {record.id} --ran|--not-run"
+        )
+        await self.open("outcome_unknown", record.id, message)
 
     async def close(self, kind: str, subject: str) -> None:
         closed = {"open": False, "expires_at": expiry(ids.now_ms(), self._keep_days)}

@@ -158,11 +158,7 @@ class Restore:
         async for records in self._pages({"status": _UNKNOWN}):
             # The ack pool raises the alert of a settlement that it has yet to announce.
             for record in (each for each in records if each.id not in stale and not each.unannounced):
-                message = (
-                    f"{record.capability}, called by {record.caller}, may or may not have run. "
-                    f"Find out, then: reach tasks resolve {record.id} --ran|--not-run"
-                )
-                await self._alerts.open(_UNKNOWN, record.id, message)
+                await self._alerts.open_unknown(record)
             stale -= {each.id for each in records}
         for task_id in stale:
             await self._alerts.close(_UNKNOWN, task_id)

@@ -26,6 +26,7 @@ log = get_logger(__name__)
 logging.getLogger("aiormq").addHandler(logging.NullHandler())
 CONNECT_SECONDS = 5
 CONFIRM_SECONDS = 10
+CLOSE_SECONDS = 2
 HEARTBEAT_SECONDS = 30
 
 
@@ -127,9 +128,10 @@ class Link:
         if self.connected:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self.outbox.flush(), 1)
-        if self._keeper:
+        # A cancellation that meets a failing connect is lost, so it is repeated.
+        while self._keeper and not self._keeper.done():
             self._keeper.cancel()
-            await asyncio.wait([self._keeper])
+            await asyncio.wait([self._keeper], timeout=CLOSE_SECONDS + 0.5)
 
     async def _keep_connected(self, patience: float | None) -> None:
         loop = asyncio.get_running_loop()
@@ -275,4 +277,4 @@ def _note_closed(closing: asyncio.Future[Any], broken: asyncio.Event) -> None:
 async def _close(connection: aio_pika.abc.AbstractConnection) -> None:
     closing = asyncio.create_task(connection.close())
     closing.add_done_callback(lambda task: task.cancelled() or task.exception())
-    await asyncio.wait([closing], timeout=2)
+    await asyncio.wait([closing], timeout=CLOSE_SECONDS)

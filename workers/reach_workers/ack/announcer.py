@@ -101,11 +101,7 @@ class Announcer:
 
     async def _alert(self, record: Record, result: Result) -> None:
         if result.status is Status.OUTCOME_UNKNOWN:
-            message = (
-                f"{record.capability}, called by {record.caller}, may or may not have run. Find out, then: "
-                f"reach tasks resolve {record.id} --ran|--not-run"
-            )
-            await self._pool.alerts.open("outcome_unknown", record.id, message)
+            await self._pool.alerts.open_unknown(record)
         elif record.settlements > 1:
             await self._pool.alerts.close("outcome_unknown", record.id)
 

@@ -11,8 +11,8 @@ SUITES = ("queues", "gateways", "guardrails", "wide", "footprint")
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(SUITES)}; default all")
-    parser.add_argument("--seconds", type=float, default=4, help="measured time of one run")
-    parser.add_argument("--repeats", type=int, default=3, help="runs of which the median is taken")
+    parser.add_argument("--seconds", type=float, default=2, help="measured time of one run")
+    parser.add_argument("--repeats", type=int, default=5, help="runs of which the median is taken")
     options = parser.parse_args()
     if unknown := set(options.suites) - set(SUITES):
         parser.error(f"no such suite: {', '.join(unknown)}")

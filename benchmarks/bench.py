@@ -16,6 +16,7 @@ from agent_reach import ReachAgent
 from agent_reach.background import run_loop
 from agent_reach.home import credential_file
 from reach_broker.settings import default_cache
+from reach_contracts import ids
 from reach_infra.stack import Stack
 
 ROOT = Path(__file__).parents[1]
@@ -58,33 +59,37 @@ class Bench:
             except subprocess.TimeoutExpired:
                 process.kill()
 
-    def measure(self, *command, **env):
-        """The median of each figure over the repeats, and the sum of their calls."""
-        arguments = list(map(str, command))
-        runs = [
-            json.loads(subprocess.check_output(arguments, env=self.env | env, timeout=600).splitlines()[-1])
-            for _ in range(self.repeats)
-        ]
-        medians = {name: statistics.median(run[name] for run in runs) for name in runs[0]}
-        return medians | {"calls": sum(run["calls"] for run in runs)}
+    def run(self, *command, **env):
+        """The figures that a caller prints."""
+        printed = subprocess.check_output(list(map(str, command)), env=self.env | env, timeout=600)
+        return json.loads(printed.splitlines()[-1])
 
-    @contextlib.contextmanager
-    def audited(self):
-        """Append each run's figures to what this yields. Afterwards the audit must hold every call."""
-        runs, before = [], self._audited_calls()
-        yield runs
-        expected, give_up = before + sum(run["calls"] for run in runs), time.monotonic() + 60
-        while (found := self._audited_calls()) < expected and time.monotonic() < give_up:
-            time.sleep(0.5)
-        if found != expected:
-            raise AssertionError(f"{expected - before} calls were made, and {found - before} audited")
+    def ours(self, *command):
+        """The same, and afterwards the audit must hold every call."""
+        began = ids.now_ms()
+        figures, give_up = self.run(*command), time.monotonic() + 60
+        while (found := self._audited_calls(began)) < figures["calls"] and time.monotonic() < give_up:
+            time.sleep(0.2)
+        if found != figures["calls"]:
+            raise AssertionError(f"{figures['calls']} calls were made, and {found} audited")
+        return figures
 
-    def _audited_calls(self):
-        return self.operate("audit.count", stage="execute", status="ok")
+    def in_turns(self, runs):
+        """The median of each figure of each run. They alternate, so a slow spell of the machine hits all."""
+        rounds = [{name: run() for name, run in runs.items()} for _ in range(self.repeats)]
+        medians = {}
+        for name, first in rounds[0].items():
+            medians[name] = {key: statistics.median(each[name][key] for each in rounds) for key in first}
+            rates = ", ".join(f"{each[name]['rate']:,.0f}" for each in rounds)
+            print(f"  {name}: {rates} a second", file=sys.stderr)
+        return medians
+
+    def _audited_calls(self, since):
+        return self.operate("audit.count", stage="execute", status="ok", since=since)
 
 
 @contextlib.contextmanager
-def own_stack(seconds=4, repeats=3):
+def own_stack(seconds=2, repeats=5):
     with tempfile.TemporaryDirectory(prefix="reach-bench-") as home, Stack(Path(home)) as stack:
         yield Bench(stack, seconds, repeats)
 

@@ -69,7 +69,7 @@ def compare(bench):
             ("task", "task", 256),
         ):
             before = meter.cpu_seconds()
-            calls = bench.measure(*caller, tool, in_flight, bench.seconds)["calls"]
+            calls = bench.run(*caller, tool, in_flight, 5 * bench.seconds)["calls"]
             meter.show_cpu(f"µs of CPU for a {label}", before, 1e6 / calls)
         with (
             bench.running(*caller, "nap", 32, SOAK_SECONDS) as calls,

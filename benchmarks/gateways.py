@@ -1,11 +1,13 @@
 """An HTTP tool through our gateway and through `/mcp`, beside ContextForge."""
 
+import contextlib
 import json
 import secrets
 import subprocess
 import sys
 import time
 import uuid
+from functools import partial
 
 import httpx
 import jwt
@@ -23,12 +25,13 @@ def _request(method, **params):
 
 def compare(bench):
     port = free_port()
-    with bench.running(*LOAD, "serve", port):
+    with bench.running(*LOAD, "serve", port), contextlib.ExitStack() as servers:
         wait_for_port(port)
-        gateway, mcp = _ours(bench, f"http://127.0.0.1:{port}")
-        peer = {"ContextForge": _context_forge(bench, f"http://127.0.0.1:{port}/echo")}
-    rate_row("an HTTP tool through the gateway, 64 in flight", gateway, peer, 40)
-    rate_row("the same through `/mcp`", mcp, peer, 15)
+        ours = _ours(bench, f"http://127.0.0.1:{port}")
+        figures = bench.in_turns(ours | _context_forge(bench, servers, f"http://127.0.0.1:{port}/echo"))
+    gateway, mcp = figures.pop("gateway"), figures.pop("mcp")
+    rate_row("an HTTP tool through the gateway, 64 in flight", gateway, figures, 40)
+    rate_row("the same through `/mcp`", mcp, figures, 15)
 
 
 def _ours(bench, base_url):
@@ -66,17 +69,15 @@ def _ours(bench, base_url):
         "gateway": _request("execute", **call),
         "mcp": _request("tools/call", name="call_capability", arguments=call),
     }
-    figures = []
-    for path, body in ways.items():
-        with bench.audited() as runs:
-            url = f"{caller['gateway'].rstrip('/').removesuffix('/gateway')}/{path}"
-            runs.append(bench.measure(*LOAD, "call", url, caller["token"], body, 64, bench.seconds))
-        figures += runs
-    return figures
+    url = caller["gateway"].rstrip("/")
+    return {
+        path: partial(bench.ours, *LOAD, "call", f"{url}/{path}", caller["token"], body, 64, bench.seconds)
+        for path, body in ways.items()
+    }
 
 
-def _context_forge(bench, tool_url):
-    """On SQLite, with its rate limits, metrics and usage logs off, and the better of one and two workers."""
+def _context_forge(bench, servers, tool_url):
+    """On SQLite, with its rate limits, metrics and usage logs off, with one worker and with two."""
     python, secret = peer_python("contextforge"), secrets.token_urlsafe(48)
     env = {
         "JWT_SECRET_KEY": secret,
@@ -109,7 +110,7 @@ def _context_forge(bench, tool_url):
         "request_type": "POST",
         "input_schema": SCHEMA,
     }
-    results = []
+    runs = {}
     for workers in (1, 2):
         port = free_port()
         server = (
@@ -122,15 +123,13 @@ def _context_forge(bench, tool_url):
             workers,
             "--no-access-log",
         )
-        with bench.running(python, *server, **env):
-            wait_for_port(port)
-            url, headers = f"http://127.0.0.1:{port}", {"authorization": f"Bearer {token}"}
-            httpx.get(f"{url}/health", timeout=120).raise_for_status()
-            if workers == 1:
-                httpx.post(
-                    f"{url}/tools", json={"tool": tool}, headers=headers, timeout=60
-                ).raise_for_status()
-            body = _request("tools/call", name="echo", arguments=PARAMS)
-            results.append(bench.measure(*LOAD, "call", f"{url}/rpc", token, body, 64, 2 * bench.seconds))
-            print(f"  ContextForge, {workers} worker(s): {results[-1]['rate']:.0f}/s", file=sys.stderr)
-    return max(results, key=lambda figures: figures["rate"])
+        servers.enter_context(bench.running(python, *server, **env))
+        wait_for_port(port)
+        url, headers = f"http://127.0.0.1:{port}", {"authorization": f"Bearer {token}"}
+        httpx.get(f"{url}/health", timeout=120).raise_for_status()
+        if workers == 1:
+            httpx.post(f"{url}/tools", json={"tool": tool}, headers=headers, timeout=60).raise_for_status()
+        body = _request("tools/call", name="echo", arguments=PARAMS)
+        load = (*LOAD, "call", f"{url}/rpc", token, body, 64, 3 * bench.seconds)
+        runs[f"ContextForge (--workers {workers})"] = partial(bench.run, *load)
+    return runs

@@ -15,7 +15,7 @@ from benchmarks.load import Tally, nap_seconds, report
 DURABLE = bool(os.environ.get("DURABLE"))
 app = Celery("peer", broker=os.environ["AMQP_URL"], backend=os.environ["MONGO_URL"] if DURABLE else "rpc://")
 app.conf.update(
-    task_default_queue="celery-durable" if DURABLE else "celery-calls",
+    task_default_queue=os.environ["QUEUE"],
     task_acks_late=DURABLE,
     task_default_delivery_mode="persistent" if DURABLE else "transient",
     worker_prefetch_multiplier=256,

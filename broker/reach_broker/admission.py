@@ -1,7 +1,7 @@
 """The checks that a call must pass. Propose reports them; Execute, and each start, enforce them."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from reach_broker import access
 from reach_broker.directory.view import Capability, View
@@ -20,6 +20,7 @@ from reach_contracts.status import Status
 from reach_contracts.wire import canonical, measure, pointer
 
 Params = dict[str, Any]
+REMEMBERED_TARGETS = 10_000
 
 
 @dataclass(slots=True)
@@ -29,6 +30,12 @@ class Admitted:
     """With defaults, and with what comes from the end user's token."""
     hidden: dict[str, str]
     needs_approval: bool
+
+
+class _Choice(NamedTuple):
+    capability: Capability
+    grants: list[Grant]
+    hidden: dict[str, str]
 
 
 class CallRefused(Refusal):
@@ -52,6 +59,8 @@ class Admission:
         self._view = view
         self._health = health
         self._validators = validators
+        self._choices: dict[tuple[str, str], tuple[Identity, list[_Choice]]] = {}
+        view.listeners.append(lambda _kind, _key: self._choices.clear())
 
     async def admit(self, identity: Identity, origin: Origin, call: Call) -> Admitted:
         """Every check but availability."""
@@ -90,18 +99,33 @@ class Admission:
 
     def resolve(self, identity: Identity, origin: Origin, target: str, params: Params) -> Admitted:
         """The best version that accepts the parameters, of those served if any is."""
-        versions = self.versions(identity, origin, target)
-        chain.check_hop(origin, versions[0].id)
+        choices = self._choices_for(identity, origin, target)
+        chain.check_hop(origin, choices[0].capability.id)
         refusals = []
-        for capability in [each for each in versions if each.id in self._view.inboxes] or versions:
+        for choice in choices:
             try:
-                return _check(identity, origin, capability, params)
+                return _check(origin, choice, params)
             except CallRefused as refusal:
                 # A guard or a grant that says no is not a reason to try an older version.
                 if refusal.result.status is not Status.INVALID_PARAMS:
                     raise
                 refusals.append(refusal)
         raise refusals[0]
+
+    def _choices_for(self, identity: Identity, origin: Origin, target: str) -> list[_Choice]:
+        """Remembered until the directory changes, unless a chain's scope narrows them."""
+        known = self._choices.get((identity.name, target))
+        if known and known[0] is identity and not origin.scopes:
+            return known[1]
+        versions, choices = self.versions(identity, origin, target), []
+        for capability in [each for each in versions if each.id in self._view.inboxes] or versions:
+            grants = access.grants_for(identity, capability.id, capability.owner)
+            choices.append(_Choice(capability, grants, access.hidden_params(grants, capability)))
+        if not origin.scopes:
+            if len(self._choices) >= REMEMBERED_TARGETS:
+                self._choices.clear()
+            self._choices[identity.name, target] = identity, choices
+        return choices
 
     def versions(self, identity: Identity, origin: Origin, target: str) -> list[Capability]:
         """The versions that a target can mean for this caller, best first."""
@@ -169,10 +193,9 @@ def _not_reachable(identity: Identity, origin: Origin, target: str) -> Refusal:
     return Refusal(Status.NOT_FOUND, f"There is no capability {target}.")
 
 
-def _check(identity: Identity, origin: Origin, capability: Capability, params: Params) -> Admitted:
+def _check(origin: Origin, choice: _Choice, params: Params) -> Admitted:
+    capability, grants, hidden = choice
     spec = capability.spec
-    grants = access.grants_for(identity, capability.id, capability.owner)
-    hidden = access.hidden_params(grants, capability)
     if origin.user is None and (spec.requires_user or hidden):
         message = f"{capability.id} needs an end user. Send their token: `agent.bind(user_token=...)`."
         raise CallRefused(capability, Status.UNAUTHENTICATED, message)
@@ -183,9 +206,9 @@ def _check(identity: Identity, origin: Origin, capability: Capability, params: P
         raise CallRefused(capability, Status.INVALID_PARAMS, _summary(problems), params, problems=problems)
     if problems := _objections(capability, grants, filled):
         raise CallRefused(capability, Status.DENIED, f"Not allowed: {_summary(problems)}", problems=problems)
-    needs_approval = access.matches(spec.approval, filled) or any(
-        access.matches(grant.approval, filled) for grant in grants
-    )
+    needs_approval = access.matches(spec.approval, filled)
+    for grant in grants:
+        needs_approval = needs_approval or access.matches(grant.approval, filled)
     return Admitted(capability, filled, hidden, needs_approval)
 
 

@@ -12,6 +12,7 @@ from reach_contracts.wire import Model
 
 Health = Literal["healthy", "degraded", "circuit_open", "offline"]
 Verdict = Literal["clear", "close_call", "no_good_match"]
+_OK = Status.OK
 
 
 class Error(Model):
@@ -71,7 +72,7 @@ class Result(Answer):
 
     @property
     def ok(self) -> bool:
-        return self.status is Status.OK
+        return self.status is _OK
 
     def unwrap(self) -> Any:
         """The data, or a `ReachError` if the status is anything but `ok`."""

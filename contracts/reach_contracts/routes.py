@@ -1,6 +1,7 @@
 """The exchanges and queues that clients touch."""
 
 import re
+from functools import lru_cache
 
 from reach_contracts.ids import digest
 
@@ -20,6 +21,7 @@ def reply_prefix(identity: str) -> str:
     return f"reach.reply:{identity}:"
 
 
+@lru_cache(maxsize=4096)
 def work_queue(owner: str, key: str, *, nested: bool) -> str:
     """Nested calls have a queue of their own, so that they never wait behind the calls that await them."""
     if len(key.encode()) > 150:

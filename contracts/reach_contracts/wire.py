@@ -42,7 +42,7 @@ def encode(message: BaseModel) -> bytes:
 
 def canonical(value: Any) -> bytes:
     """One spelling for equal JSON values, to hash or compare."""
-    if isinstance(value, dict | list):
+    if isinstance(value, (dict, list)):
         return _CANONICAL.encode(value).encode()
     return to_json(value)
 
@@ -62,7 +62,8 @@ def measure(value: Any, what: str, limit: int) -> bytes:
         raise NotJson(f"{what}: JSON cannot carry {kind}") from None
     if len(text) > limit:
         raise TooLarge(f"{what}: {len(text):,} bytes, over the limit of {limit:,}")
-    if text.count(b"[") + text.count(b"{") > limits.NESTING and _deeper_than(value, limits.NESTING):
+    may_be_deep = len(text) > limits.NESTING and text.count(b"[") + text.count(b"{") > limits.NESTING
+    if may_be_deep and _deeper_than(value, limits.NESTING):
         raise TooLarge(f"{what}: nested more than {limits.NESTING} deep")
     if b"NaN" in text or b"Infinity" in text:
         try:

@@ -328,17 +328,17 @@ class ReachAgent:
     ) -> Result:
         """Every request passes through here."""
         connection = self.connection
-        fields = {"id": ids.new_id(), **self._bound, **fields}
-        fields = current_trace(fields.get("trace_id")) | fields
+        fields = {"id": ids.new_id(), **self._bound, **fields, "min_view": connection.view}
+        if trace := current_trace(fields.get("trace_id")):
+            fields = trace | fields
         fields["trace_id"] = fields.get("trace_id") or ids.new_id()
-        fields["min_view"] = connection.view
         if stage == routes.EXECUTE:
             fields["sent_at"] = connection.now()
         try:
             # Unlike the envelope, a user's own models go by their aliases and keep their nulls.
-            fields |= {
-                name: _plain(fields[name]) for name in ("params", "context", "calls") if fields.get(name)
-            }
+            for name in ("params", "context", "calls"):
+                if fields.get(name):
+                    fields[name] = _plain(fields[name])
             request = kind.model_validate(fields)
             answer = connection.request(stage, request, wait_ms, on_update)
             return await answer

@@ -9,6 +9,7 @@ from typing import Any
 from aiormq import spec
 from pydantic import BaseModel
 
+from agent_reach.alarms import Alarm, Alarms
 from agent_reach.home import credential_file
 from agent_reach.link.amqp import Delivery, Link, LinkDown
 from reach_contracts import ids, limits, routes
@@ -40,7 +41,7 @@ def resolve_url(url: str | None) -> str:
 class Exchange:
     """A request that awaits its answer."""
 
-    __slots__ = ("answer", "body", "on_update", "request", "round", "sent", "stage", "streaming", "timer")
+    __slots__ = ("alarm", "answer", "body", "on_update", "request", "round", "sent", "stage", "streaming")
 
     def __init__(self, stage: str, request: Request, on_update: Callable[[Update], None] | None) -> None:
         self.stage = stage
@@ -48,7 +49,7 @@ class Exchange:
         self.body = encode(request)
         self.on_update = on_update
         self.answer: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
-        self.timer: asyncio.TimerHandle | None = None
+        self.alarm: Alarm | None = None
         self.sent = False
         self.streaming = False
         self.round = 0
@@ -79,7 +80,8 @@ class Window:
     def leave(self, exchange: Exchange) -> None:
         if exchange.round == self._round:
             self._fresh -= 1
-            self._admit()
+            if self._held:
+                self._admit()
 
     def _admit(self) -> None:
         while self._held and self._fresh < self._size:
@@ -115,6 +117,7 @@ class Connection:
         self.view: int | None = None
         self.heartbeat_ms = 2_000
         self.ready = False
+        self.alarms = Alarms()
         self._on_ready = on_ready
         self._on_notice = on_notice
         self._clock_offset = 0
@@ -204,8 +207,8 @@ class Connection:
             return await exchange.answer
         finally:
             del self._open[request.id]
-            if exchange.timer:
-                exchange.timer.cancel()
+            if exchange.alarm:
+                exchange.alarm.pop(exchange, None)
             if window:
                 window.leave(exchange)
 
@@ -234,10 +237,9 @@ class Connection:
             self.link.send(exchange.stage, "", exchange.body)
 
     def _wait_at_most(self, exchange: Exchange, wait_ms: int) -> None:
-        if exchange.timer:
-            exchange.timer.cancel()
-        loop = asyncio.get_running_loop()
-        exchange.timer = loop.call_later((wait_ms + GRACE_MS) / 1000, self._give_up, exchange)
+        if exchange.alarm:
+            exchange.alarm.pop(exchange, None)
+        exchange.alarm = self.alarms.set(exchange, wait_ms + GRACE_MS, self._give_up)
 
     def _give_up(self, exchange: Exchange) -> None:
         request = exchange.request

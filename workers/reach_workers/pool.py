@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from pydantic_core import to_json
 from pymongo.errors import PyMongoError
 
-from agent_reach.background import Background, Batcher
+from agent_reach.background import Background
 from agent_reach.link.amqp import Delivery, Link, LinkDown
 from agent_reach.logs import get_logger
 from reach_broker import topology
@@ -27,15 +27,15 @@ from reach_broker.settings import Settings
 from reach_broker.tokens import ChainTokens
 from reach_contracts import ids, limits
 from reach_contracts.audit import AckEvent
-from reach_contracts.wire import decode_frame, encode, frames
+from reach_contracts.wire import decode_frame, encode
 from reach_workers.extensions import Extension, subclasses_in
+from reach_workers.trail import Trail
 
 log = get_logger(__name__)
 Event = dict[str, Any]
 POLL_SECONDS = 1
 GOSSIP_SECONDS = 0.1
 WARN_AGAIN_MS = 10_000
-PERSISTENT = 2
 
 
 class Pool:
@@ -50,9 +50,10 @@ class Pool:
             f"reach-{self.name}",
             self._connected,
             on_disconnect=self.disconnected,
-            busy=lambda: len(self.requests) >= 16,
+            busy=self._is_busy,
             publish_apart=True,
         )
+        self.trail = Trail(self.link)
         self.database = Database(settings)
         self.directory = Directory(self.database)
         self.view = self.directory.view
@@ -73,7 +74,6 @@ class Pool:
         self.on_disconnect: list[Callable[[], None]] = []
         self._intakes: list[tuple[str, Callable[[Delivery], None], int]] = []
         self._consumers: list[str] = []
-        self._acks: Batcher[bytes, None] = Batcher(self._publish_acks, writers=2)
         self._gossip: asyncio.TimerHandle | None = None
         self._stopping = asyncio.Event()
         self.ready = False
@@ -101,6 +101,9 @@ class Pool:
         for forget in self.on_disconnect:
             forget()
 
+    def _is_busy(self) -> bool:
+        return len(self.requests) + self.trail.unconfirmed >= 16
+
     def intake(self, queue: str, handle: Callable[[Delivery], None], prefetch: int) -> None:
         self._intakes.append((queue, handle, prefetch))
 
@@ -122,6 +125,7 @@ class Pool:
         self.draining()
         await self.link.cancel(self._consumers)
         await self.requests.drain(limits.DRAIN_MS / 1000 - 3)
+        await self.trail.writer.drain(2)
         await self.background.close()
         await self.link.close()
         for extension in self.extensions:
@@ -197,12 +201,9 @@ class Pool:
     def send(self, queue: str, message: BaseModel) -> None:
         self.link.send("", queue, encode(message))
 
-    def audit(self, event: AckEvent) -> Awaitable[None]:
-        """Done when RabbitMQ has the event on disk. Raises `LinkDown`."""
-        return self._acks.submit(to_json(event))
-
-    async def _publish_acks(self, events: list[bytes]) -> list[None]:
-        for body in frames(events):
-            if not await self.link.publish("", topology.ACK, body, delivery_mode=PERSISTENT):
-                raise LinkDown("the ack queue is missing")
-        return [None] * len(events)
+    async def audit(self, event: AckEvent) -> None:
+        """Returns when RabbitMQ has the event on disk. Raises `LinkDown`."""
+        stored: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
+        self.trail.add(event, lambda is_stored: None if stored.done() else stored.set_result(is_stored))
+        if not await stored:
+            raise LinkDown("RabbitMQ did not take the audit record")

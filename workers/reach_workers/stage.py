@@ -11,6 +11,7 @@ import copy
 import json
 import re
 from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
 from typing import Any
 
 import httpx
@@ -33,7 +34,8 @@ from reach_contracts.identity import Identity
 from reach_contracts.requests import Call, Request
 from reach_contracts.status import Status
 from reach_contracts.wire import NotJson, TooLarge, decode_frame, encode, problems_of
-from reach_workers.pool import PERSISTENT, Pool
+from reach_workers.pool import Pool
+from reach_workers.trail import PERSISTENT
 from reach_workers.turns import Turns
 
 log = get_logger(__name__)
@@ -172,7 +174,7 @@ class Stage:
             return pool.link.reset()
         except Exception as error:
             answer = self.refusal(incoming, error)
-        return await self._answer(incoming, request.id, answer)
+        return self._answer(incoming, request.id, answer)
 
     def _read(self, envelope: Any) -> Request:
         if not isinstance(envelope, dict):
@@ -208,18 +210,22 @@ class Stage:
         log.error("request_failed", stage=self._name, trace_id=incoming.origin.trace_id, **where(error))
         return Result.of(Status.INTERNAL_ERROR)
 
-    async def _answer(self, incoming: Incoming, request_id: str | None, answer: Answer | None) -> None:
-        pool = self._pool
-        if isinstance(answer, Result):
-            event = self.conclude(incoming, answer)
-            try:
-                if event:
-                    await pool.audit(event)
-            except LinkDown:
-                return pool.link.reset()
+    def _answer(self, incoming: Incoming, request_id: str | None, answer: Answer | None) -> None:
+        event = self.conclude(incoming, answer) if isinstance(answer, Result) else None
+        body = None
         if answer and incoming.reply_to:
             answer.id = request_id
-            pool.link.send("", incoming.reply_to, _encoded(answer))
+            body = _encoded(answer)
+        if event:
+            self._pool.trail.add(event, partial(self._reply, incoming, body))
+        else:
+            self._reply(incoming, body, True)
+
+    def _reply(self, incoming: Incoming, body: bytes | None, is_audited: bool) -> None:
+        if not is_audited:
+            return self._pool.link.reset()
+        if body and incoming.reply_to:
+            self._pool.link.send("", incoming.reply_to, body)
         return incoming.release()
 
     def conclude(self, incoming: Incoming, result: Result) -> AckEvent | None:
@@ -271,7 +277,7 @@ class Stage:
                 )
             except LinkDown:
                 return self._pool.link.reset()
-        return await self._answer(incoming, request_id, result)
+        return self._answer(incoming, request_id, result)
 
 
 def malformed(error: ValidationError) -> Refusal:

@@ -86,10 +86,11 @@ class Auditor:
         return event
 
     def _digest(self, value: Any, capability: Capability | None, schema: Schema | None) -> Digest:
-        fields = []
-        if capability and schema and isinstance(value, dict):
-            present = [name for name in schema.property_names if name in value][:DIGESTED_FIELDS]
-            fields = [self._field(name, value[name], capability) for name in present]
+        fields: list[FieldDigest] = []
+        if capability and schema and type(value) is dict:
+            for name in schema.property_names:
+                if name in value and len(fields) < DIGESTED_FIELDS:
+                    fields.append(self._field(name, value[name], capability))
         return {"type": _TYPES.get(type(value), "null"), "size": len(to_json(value)), "fields": fields}
 
     def _field(self, name: str, value: Any, capability: Capability) -> FieldDigest:

@@ -9,12 +9,13 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-from pymongo import IndexModel, UpdateMany
+from pymongo import IndexModel
 from pymongo.errors import BulkWriteError
 
 from agent_reach.background import Batcher
 from reach_broker.ledger.record import DEFAULTS, Changes, Record, from_document
 from reach_broker.ledger.transitions import OFFER_AGAIN_MS, NotYet
+from reach_broker.ledger.updates import updates_for
 from reach_broker.mongo import EXPIRY_INDEX, Collection, Database, Document, duplicates_in, expiry, insert_new
 from reach_contracts import ids
 from reach_contracts.answers import Refusal
@@ -147,22 +148,20 @@ class Ledger:
         if not changed:
             return set(), set()
         writer = ids.new_id()[:16]
-        alike: dict[Any, tuple[Document, list[str]]] = {}
-        for task_id, changes in changed.items():
-            record = after[task_id]
-            values = changes | self._derived(record) | {"revision": record.revision, "writer": writer}
-            values.pop("id", None)
-            # One statement for many records is several times quicker than one for each.
-            is_unique = values.get("result") or values.get("business_key") or values.get("params")
-            alike.setdefault(task_id if is_unique else repr(values), (values, []))[1].append(task_id)
-        groups = list(alike.values())
+        updates = updates_for(
+            {
+                task_id: changes | self._derived(record) | {"revision": record.revision, "writer": writer}
+                for task_id, changes in changed.items()
+                if (record := after[task_id])
+            }
+        )
         refused: set[str] = set()
         try:
-            written = await into.bulk_write([_update(*group) for group in groups], ordered=False)
+            written = await into.bulk_write([statement for statement, _ in updates], ordered=False)
             if written.matched_count == len(changed):
                 return set(), set()
         except BulkWriteError as error:
-            refused = {task_id for position in duplicates_in(error) for task_id in groups[position][1]}
+            refused = {task_id for position in duplicates_in(error) for task_id in updates[position][1]}
         ours = await self._records.distinct("_id", {"_id": {"$in": list(changed)}, "writer": writer})
         return set(changed) - set(ours), refused
 
@@ -235,13 +234,3 @@ def _decide(
             changed.setdefault(edit.task_id, {}).update(changes)
             outcomes[position] = records[edit.task_id] = record.after(changes | {"revision": revision})
     return changed
-
-
-def _update(values: Document, task_ids: list[str]) -> UpdateMany:
-    update: Document = {
-        "$set": {name: value for name, value in values.items() if value != DEFAULTS.get(name)}
-    }
-    if cleared := dict.fromkeys(values.keys() - update["$set"].keys(), ""):
-        update["$unset"] = cleared
-    which = task_ids[0] if len(task_ids) == 1 else {"$in": task_ids}
-    return UpdateMany({"_id": which, "revision": values["revision"] - 1}, update)

@@ -79,8 +79,8 @@ class Attempt:
             return self._outcome(Status.INVALID_PARAMS, message, effect="none")
         except Exception as error:
             return self._failure(error).model_copy(update={"effect": "none"})
-        self._task = asyncio.current_task()
-        timer = self._loop.call_later(left_ms / 1000, self.stop, "timeout")
+        self._task = asyncio.current_task(self._loop)
+        alarm = self._connection.alarms.set(self, left_ms, Attempt._time_out)
         began = time.perf_counter()
         try:
             outcome = await self._produce(arguments)
@@ -89,7 +89,7 @@ class Attempt:
                 raise
             outcome = self._failure(error)
         finally:
-            timer.cancel()
+            alarm.pop(self, None)
             self._task = None
         if self._reporting:
             self._report_progress()
@@ -97,6 +97,9 @@ class Attempt:
             outcome.chunks = self._chunks
         outcome.elapsed_ms = round((time.perf_counter() - began) * 1000, 3)
         return outcome
+
+    def _time_out(self) -> None:
+        self.stop("timeout")
 
     def _is_loop_closing(self, error: BaseException) -> bool:
         """A cancellation that neither `stop` nor the tool caused."""

@@ -36,7 +36,8 @@ class Slots:
 
     def release(self, holder: Holder) -> None:
         self._holders.discard(holder)
-        self._admit()
+        if self._waiting:
+            self._admit()
 
     def nested(self, holder: Holder, change: int) -> None:
         holder.nested_calls += change

@@ -147,29 +147,27 @@ class FastCall:
 
     async def _next_verdict(self, wait_ms: float) -> Verdict | None:
         self._handed_back = False
-        await self._mailbox.wait(wait_ms)
+        await self._mailbox.wait(self._pool.post.alarms, wait_ms)
         while mail := self._mailbox.take():
             if isinstance(mail, Result):
                 return Verdict(mail.model_copy(deep=True), "unknown")
             if (sent_at := self._running.pop(mail.attempt, None)) is not None:
-                verdict = self._judge(mail, sent_at)
-                self._ended.append((sent_at, ids.now_ms(), verdict.result.status.value))
+                now = ids.now_ms()
+                verdict = self._judge(mail, sent_at, now)
+                self._ended.append((sent_at, now, verdict.result.status))
                 return verdict
         return None
 
-    def _judge(self, outcome: Outcome, sent_at: int) -> Verdict:
-        now = ids.now_ms()
-        if outcome.status is Status.TIMEOUT and outcome.unhealthy is None and now >= self._deadline - 5:
+    def _judge(self, outcome: Outcome, sent_at: int, now: int) -> Verdict:
+        if now >= self._deadline - 5 and outcome.status is Status.TIMEOUT and outcome.unhealthy is None:
             return self._timed_out(sent_at)
         verdict = judge(outcome, self._capability, streamed=self._request.mode == "stream")
-        if verdict.result.ok:
+        if is_ok := verdict.result.ok:
             self._health.round_trips.append(now - sent_at)
         elif outcome.released or not verdict.allows_fallback:
             self._all_harmless = False
         self._handed_back = bool(outcome.released)
-        self._pool.observe(
-            self._capability.id, verdict.healthy, outcome.elapsed_ms if verdict.result.ok else None
-        )
+        self._pool.observe(self._capability.id, verdict.healthy, outcome.elapsed_ms if is_ok else None)
         return verdict
 
     def _timed_out(self, sent_at: int | None = None) -> Verdict:

@@ -1,11 +1,11 @@
 """Where a call that this worker awaits receives its mail: outcomes, results, chunks and cancellation."""
 
 import asyncio
-from collections import deque
 from typing import Any
 
 from pydantic import Field
 
+from agent_reach.alarms import Alarms
 from agent_reach.link.amqp import Delivery
 from reach_broker.directory.view import Capability
 from reach_broker.policy.verdict import output_problems
@@ -43,7 +43,7 @@ class Mailbox:
         """The call's task id, whether or not it has a record."""
         self.work_id = work_id
         self.capability = capability
-        self._mail: deque[Mail] = deque()
+        self._mail: list[Mail] = []
 
     def put(self, mail: Mail) -> None:
         self._mail.append(mail)
@@ -57,19 +57,18 @@ class Mailbox:
         if self._waiter and not self._waiter.done():
             self._waiter.set_result(None)
 
-    async def wait(self, milliseconds: float) -> None:
+    async def wait(self, alarms: Alarms, milliseconds: float) -> None:
         """Until there is mail, or the time is over."""
         if not self._mail and milliseconds > 0:
-            loop = asyncio.get_running_loop()
-            self._waiter = loop.create_future()
-            timer = loop.call_later(milliseconds / 1000, self._wake)
+            self._waiter = asyncio.Future()
+            alarm = alarms.set(self, milliseconds, Mailbox._wake)
             try:
                 await self._waiter
             finally:
-                timer.cancel()
+                alarm.pop(self, None)
 
     def take(self) -> Mail | None:
-        return self._mail.popleft() if self._mail else None
+        return self._mail.pop(0) if self._mail else None
 
 
 class PostOffice:
@@ -78,6 +77,7 @@ class PostOffice:
     def __init__(self, pool: Pool) -> None:
         self.address = ""
         """The queue's name, and its routing key on `reach.outcome`."""
+        self.alarms = Alarms()
         self._pool = pool
         self._by_work: dict[str, list[Mailbox]] = {}
         self._by_key: dict[str, list[Mailbox]] = {}

@@ -193,7 +193,7 @@ class RecordedLane:
                 await pool.ledger.apply(record.id, lambda found, _: transitions.wait(found, caller))
                 incoming.release()
         while (left_ms := deadline - ids.now_ms()) > 0:
-            await mailbox.wait(left_ms)
+            await mailbox.wait(pool.post.alarms, left_ms)
             mail = mailbox.take()
             if isinstance(mail, Settlement):
                 if mail.settlement > record.settlements:
@@ -212,7 +212,7 @@ class RecordedLane:
             async with asyncio.timeout(0.5):
                 record = await self._pool.change(record.id, expire) or record
                 if record.state == "gathering" and record.deadline <= ids.now_ms():
-                    await mailbox.wait(500)
+                    await mailbox.wait(self._pool.post.alarms, 500)
                     if (
                         isinstance(mail := mailbox.take(), Settlement)
                         and mail.settlement > record.settlements

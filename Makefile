@@ -1,5 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
+# Each test process runs a stack of its own, and spends much of its time waiting for it.
+JOBS ?= 3
 BIN := $(VENV)/bin
 
 .PHONY: help install demo test test-slow chaos bench lint format constraints settings spec
@@ -17,7 +19,7 @@ demo: install ## Run the demo on a local stack
 	$(BIN)/reach demo
 
 test: install ## Run the tests; ARGS goes to pytest
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses $(JOBS) --dist loadfile $(ARGS)
 
 test-slow: install ## Run the tests that are too heavy for CI
 	$(BIN)/pytest -m slow $(ARGS)

@@ -8,7 +8,7 @@ import pytest
 from agent_reach import ReachAgent
 from reach_infra.stack import Stack
 from tests.issuer import Issuer
-from tests.world import World
+from tests.world import LEASE_MS, World
 
 _numbers = itertools.count(1)
 
@@ -21,7 +21,7 @@ def issuer():
 
 @pytest.fixture(scope="session")
 def stack(tmp_path_factory, issuer):
-    with Stack(tmp_path_factory.mktemp("reach"), env={"REACH_LEASE_MS": "2000", **issuer.env}) as running:
+    with Stack(tmp_path_factory.mktemp("reach"), env={"REACH_LEASE_MS": LEASE_MS, **issuer.env}) as running:
         yield running
 
 

@@ -9,6 +9,9 @@ import sys
 from agent_reach import Provider, ReachAgent
 from agent_reach.home import credential_file
 
+# Short enough to wait out, and long enough for a provider that shares a busy test's event loop.
+LEASE_MS = "5000"
+
 
 class World:
     operator: ReachAgent
@@ -53,7 +56,7 @@ class World:
         ready = home / f"{self.domain}-{next(self._numbers)}.ready"
         env = (
             os.environ
-            | {"REACH_HOME": str(home), "REACH_READY_FILE": str(ready), "REACH_LEASE_MS": "2000"}
+            | {"REACH_HOME": str(home), "REACH_READY_FILE": str(ready), "REACH_LEASE_MS": LEASE_MS}
             | env
         )
         process = await asyncio.create_subprocess_exec(sys.executable, "-m", "reach_workers", pool, env=env)

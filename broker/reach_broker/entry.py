@@ -16,7 +16,7 @@ def origin_of(sender: str, request: Request) -> Origin:
     origin = Origin(
         caller=sender,
         root=sender,
-        trace_id=request.trace_id or ids.new_id(),
+        trace_id=request.trace_id or ids.new_trace_id(),
         parent_span=request.parent_span,
         session_id=request.session_id,
         subject=request.subject,

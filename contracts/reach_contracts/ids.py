@@ -79,6 +79,11 @@ def new_id() -> str:
     return os.urandom(16).hex()
 
 
+def new_trace_id() -> str:
+    """It begins with the time, so that the audit's index of traces grows at one end."""
+    return f"{now_ms():012x}{os.urandom(10).hex()}"
+
+
 def task_id_for(caller: str, request_id: str, idempotency_key: str | None, step: str | None = None) -> str:
     """The id that a call has in the ledger. Caller and broker both work it out."""
     if idempotency_key is not None:

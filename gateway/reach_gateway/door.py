@@ -128,7 +128,7 @@ class Door:
 
     async def audit(self, exchange: Exchange, caller: str | None, result: Result) -> None:
         trace = protocol.trace_of(exchange.headers.get("traceparent"))
-        result.trace_id = trace.get("trace_id") or ids.new_id()
+        result.trace_id = trace.get("trace_id") or ids.new_trace_id()
         origin = Origin(caller or "", caller or "", result.trace_id, via="gateway")
         event = self.pool.auditor.event("control", origin, result, ids.now_ms())
         peer = (exchange.scope.get("client") or ["unknown"])[0]

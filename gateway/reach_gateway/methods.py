@@ -117,7 +117,7 @@ class Methods:
             raise Refusal(Status.BAD_REQUEST, "A stream comes from one tool. Name it in `payload.tools`.")
         visit.reserve(len(runs) - 1)
         if not (params.trace_id or protocol.trace_of(visit.exchange.headers.get("traceparent"))):
-            agent = agent.bind(trace_id=ids.new_id())
+            agent = agent.bind(trace_id=ids.new_trace_id())
         return _invocation(params, runs, await asyncio.gather(*map(call, runs)))
 
 

@@ -331,7 +331,7 @@ class ReachAgent:
         fields = {"id": ids.new_id(), **self._bound, **fields, "min_view": connection.view}
         if trace := current_trace(fields.get("trace_id")):
             fields = trace | fields
-        fields["trace_id"] = fields.get("trace_id") or ids.new_id()
+        fields["trace_id"] = fields.get("trace_id") or ids.new_trace_id()
         if stage == routes.EXECUTE:
             fields["sent_at"] = connection.now()
         try:

@@ -1,3 +1,4 @@
+import asyncio
 import inspect
 import json
 import re
@@ -94,7 +95,9 @@ async def test_capabilities_as_callables(world, shop):
 
 @pytest.mark.parametrize("example", ["with_langgraph.py", "with_pydantic_ai.py"])
 async def test_the_examples(world, shop, buyer, capsys, example):
-    await runpy.run_path(str(EXAMPLES / example))["main"](world.id("*"), buyer["url"])
+    # Its imports take seconds, in which the provider on this loop must go on beating.
+    loaded = await asyncio.to_thread(runpy.run_path, str(EXAMPLES / example))
+    await loaded["main"](world.id("*"), buyer["url"])
     printed = capsys.readouterr().out
     assert FORECAST in printed
     assert example == "with_langgraph.py" or "'required': ['city']" in printed

@@ -63,7 +63,7 @@ class Tour:
 
     async def _request(self, query: str, params: dict[str, Any]) -> None:
         """`params` stands for what a model would write from the request and the candidate's schema."""
-        agent = self._cast.assistant.bind(trace_id=ids.new_id())
+        agent = self._cast.assistant.bind(trace_id=ids.new_trace_id())
         self._line("Request", cell(query, "bold"))
         candidates = await agent.discover(query, top_k=3, context={"learn": False})
         if not candidates:

@@ -45,6 +45,12 @@ class ScriptedBroker:
     def task_id_of(self, request: Timed) -> str:
         return request.task_id(self.identity)
 
+    def awaited_answer(self, _request_id: str) -> None:
+        """No request is ever left open."""
+
+    def open_count(self) -> int:
+        return 0
+
     def tell(self, *_: object) -> None:
         """Credits and cancellations have nothing to act on: every answer is immediate."""
 

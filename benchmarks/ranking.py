@@ -9,7 +9,7 @@ from concurrent.futures import Future, ProcessPoolExecutor
 
 from agent_reach import ReachAgent, Status
 from benchmarks.ranking_data import catalogs, evaluate, heading, load_cases, load_rows, row
-from benchmarks.ranking_stack import identity, operator_url, register
+from benchmarks.ranking_stack import identity, own_stack, register
 from benchmarks.ranking_stock import stock_rankers
 from reach_broker.memory.evaluation import Case, Quality, labels, quality
 
@@ -116,7 +116,7 @@ def main() -> None:
     arguments = parser.parse_args()
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as other:
         stock = {name: other.submit(stock_cells, name) for name in arguments.only if not arguments.no_stock}
-        with operator_url() as url:
+        with own_stack() as (_, url):
             asyncio.run(run(url, arguments.only, stock))
 
 

@@ -14,7 +14,6 @@ from tempfile import TemporaryDirectory
 import psutil
 
 from benchmarks.ranking_data import documents, heading, load_cases, load_tools, row
-from benchmarks.ranking_stock import STOCK_MODEL, stock_model
 from reach_broker.search.engine import Document, Scope, SearchEngine, SearchSettings
 from reach_broker.settings import default_cache
 
@@ -87,16 +86,6 @@ def measure(folder: Path) -> None:
         before = time.process_time()
         time.sleep(2)
         row("idle", f"{(time.process_time() - before) / 2:.2%} of a core")
-
-    print_stock_times(queries)
-
-
-def print_stock_times(queries: Sequence[str]) -> None:
-    for model in (SearchSettings().embedding_model, STOCK_MODEL):
-        row(
-            f"stock sentence-transformers embeds a query, {model}",
-            latency(stock_model(model).encode, queries),
-        )
 
 
 def main() -> None:

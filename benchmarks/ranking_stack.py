@@ -13,9 +13,10 @@ from reach_infra.stack import Stack
 
 
 @contextmanager
-def operator_url() -> Iterator[str]:
-    with TemporaryDirectory() as scratch, Stack(Path(scratch)):
-        yield credential_file("operator", Path(scratch)).read_text()
+def own_stack() -> Iterator[tuple[Stack, str]]:
+    """With the operator's URL."""
+    with TemporaryDirectory() as scratch, Stack(Path(scratch)) as stack:
+        yield stack, credential_file("operator", Path(scratch)).read_text()
 
 
 async def register(operator: ReachAgent, domain: str, tools: Sequence[Tool]) -> dict[str, str]:

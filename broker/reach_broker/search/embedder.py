@@ -1,6 +1,7 @@
 """Runs a converted model. Safe to use from several threads; the model runs without the GIL."""
 
 import json
+import os
 from pathlib import Path
 from typing import Literal
 
@@ -15,6 +16,7 @@ Floats = NDArray[np.float32]
 Role = Literal["request", "tool"]
 
 MAX_TOKENS = 128
+URGENT_THREADS = min(2, os.cpu_count() or 1)
 # No token is nearly this long on average, and tokenising text that is then cut off is wasted time.
 _CHARACTERS_PER_TOKEN = 8
 _MAX_CHARACTERS = MAX_TOKENS * _CHARACTERS_PER_TOKEN
@@ -22,6 +24,20 @@ _MAX_CHARACTERS = MAX_TOKENS * _CHARACTERS_PER_TOKEN
 
 def unit(vector: Floats) -> Floats:
     return vector / np.float32(max(float(vector @ vector) ** 0.5, 1e-9))
+
+
+def _session(folder: Path, threads: int) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.inter_op_num_threads = threads, 1
+    # Its threads spin between the steps of one run, and never when idle.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    return onnxruntime.InferenceSession(
+        str(folder / GRAPH),
+        options,
+        providers=["CPUExecutionProvider"],
+        # The fused kernel is several times slower than the two that it replaces.
+        disabled_optimizers=["SkipLayerNormFusion"],
+    )
 
 
 class Embedder:
@@ -35,19 +51,11 @@ class Embedder:
         self._tokenizer.no_padding()
         self._tokenizer.no_truncation()
         self._max_tokens = min(MAX_TOKENS, manifest["max_tokens"])
-        options = onnxruntime.SessionOptions()
-        # The model runs on its caller's thread: there is no pool to wake, and none that spins when idle.
-        options.intra_op_num_threads = options.inter_op_num_threads = 1
-        self._session = onnxruntime.InferenceSession(
-            str(folder / GRAPH),
-            options,
-            providers=["CPUExecutionProvider"],
-            # The fused kernel is several times slower than the two that it replaces.
-            disabled_optimizers=["SkipLayerNormFusion"],
-        )
+        self._session = _session(folder, 1)
+        self._urgent_session = _session(folder, URGENT_THREADS)
 
-    def embed(self, text: str, role: Role) -> Floats:
-        """A unit vector.
+    def embed(self, text: str, role: Role, *, urgent: bool = False) -> Floats:
+        """A unit vector. With `urgent` it comes sooner, for more CPU time in all.
 
         Of a long tool it reads the start. Of a long request it reads both ends, since the question often
         follows the material that it is about.
@@ -61,4 +69,5 @@ class Embedder:
         if len(ids) > self._max_tokens:
             ids = ids[: self._max_tokens - tail] + ids[-tail:]
         tokens = self._token_vectors[ids or [0]].astype(np.float32)
-        return unit(self._session.run(None, {"tokens": tokens[None]})[0][0])
+        session = self._urgent_session if urgent else self._session
+        return unit(session.run(None, {"tokens": tokens[None]})[0][0])

@@ -27,7 +27,7 @@ class Space:
         return not self._english_only or is_english(text)
 
     def query(self, text: str) -> Floats:
-        return unit(self.embedder.embed(text, "request") - self._centres["request"])
+        return unit(self.embedder.embed(text, "request", urgent=True) - self._centres["request"])
 
     def lesson(self, vectors: Mapping[str, bytes]) -> Halves | None:
         """From a request's uncentred vectors by model, if they include this model's."""

@@ -162,3 +162,15 @@ async def test_however_often_a_process_waits_it_is_one_waiter(stack, bank, agent
         assert len(await eventually(lambda: ledger.find_one(task.id).get("waiters"))) == 1
     bank.gate.set()
     assert [result.data for result in await asyncio.gather(*patient)] == ["receipt 1"] * 2
+
+
+async def test_text_that_looks_like_a_query_stays_text_when_many_tasks_settle_together(world, bank, agent):
+    @bank.provider.capability
+    async def say(text: str) -> str:
+        return text
+
+    await world.serve(bank.provider)
+    texts = ["$_id", "$$REMOVE", '{"$literal": 1}', "é" * 5_000] * 20
+    tasks = await asyncio.gather(*(agent.submit(world.id("say"), {"text": text}) for text in texts))
+    assert [result.data for result in await asyncio.gather(*map(ended, tasks))] == texts
+    assert [(await task.status()).result.data for task in tasks] == texts

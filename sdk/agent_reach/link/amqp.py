@@ -14,12 +14,15 @@ from typing import Any, cast
 import aio_pika
 import aiormq
 from aiormq import spec
-from aiormq.abc import DeliveredMessage
 from yarl import URL
 
 from agent_reach.link.decoding import tolerate_odd_properties
+from agent_reach.link.inbox import Delivery, Inbox
 from agent_reach.link.outbox import Outbox
 from agent_reach.logs import get_logger
+from reach_contracts import ids
+
+__all__ = ["Countdown", "Delivery", "Link", "LinkDown", "node_urls"]
 
 log = get_logger(__name__)
 # The link reports its own losses. With no logging set up, Python would print a traceback for every try.
@@ -37,24 +40,6 @@ class LinkDown(ConnectionError):
 def node_urls(url: str) -> list[URL]:
     """A URL may list a cluster's nodes, with commas between."""
     return [URL(node.strip()) for node in url.replace(",amqp", "\namqp").splitlines()]
-
-
-class Delivery:
-    __slots__ = ("_outbox", "_tag", "body", "properties", "redelivered")
-
-    def __init__(self, message: DeliveredMessage, outbox: Outbox) -> None:
-        deliver = cast(spec.Basic.Deliver, message.delivery)
-        self.body = message.body
-        self.properties = message.header.properties
-        self.redelivered = bool(deliver.redelivered)
-        self._tag = deliver.delivery_tag
-        self._outbox = outbox
-
-    def ack(self) -> None:
-        """Does nothing the second time, or after a reconnect, when RabbitMQ has taken the message back."""
-        if self._tag is not None:
-            self._outbox.ack(self._tag)
-            self._tag = None
 
 
 class Countdown:
@@ -167,10 +152,12 @@ class Link:
         """One connection's life. Returns when it breaks, and raises if it never came up."""
         broken = self._broken = asyncio.Event()
         async with contextlib.AsyncExitStack() as cleanup:
-            connections = []
-            for _ in range(1 + self._publish_apart):
-                connections.append(connection := await aio_pika.connect(node, timeout=CONNECT_SECONDS))
+            inbox = self._inbox = Inbox()
+            connections = [aio_pika.Connection(node) for _ in range(1 + self._publish_apart)]
+            connections[0].kwargs["transport_factory"] = inbox
+            for connection in connections:
                 cleanup.push_async_callback(_close, connection)
+                await connection.connect(CONNECT_SECONDS)
             self._publishing = connections[-1]
             channels = [await self._open_channel(connection, confirms=False) for connection in connections]
             self.channel = channels[0]
@@ -178,7 +165,7 @@ class Link:
             self._confirming = None
             if self._publish_apart:
                 self._confirming = await self._open_channel(self._publishing, confirms=True)
-            self.outbox = Outbox(channels[-1], self.channel, self.user, self._busy)
+            self.outbox = inbox.outbox = Outbox(channels[-1], self.channel, self.user, self._busy)
             cleanup.callback(asyncio.create_task(self.outbox.run()).cancel)
             cleanup.callback(self._lost)
             self.connected = True
@@ -195,6 +182,7 @@ class Link:
 
     def _lost(self) -> None:
         self.connected = False
+        self._inbox.consumers.clear()
         self._up.clear()
         self._on_disconnect()
 
@@ -250,22 +238,21 @@ class Link:
 
     async def consume(self, queue: str, handle: Callable[[Delivery], None], prefetch: int | None) -> str:
         """With no `prefetch`, messages need no ack. `handle` must not block: it spawns what takes time."""
-        channel, outbox = self.channel, self.outbox
-
-        async def deliver(message: DeliveredMessage) -> None:
-            handle(Delivery(message, outbox))
-
+        channel, tag = self.channel, ids.new_id()
+        self._inbox.consumers[tag] = handle
         async with self._consuming:
             if prefetch:
                 await channel.basic_qos(prefetch_count=prefetch)
-            consuming = await channel.basic_consume(queue, deliver, no_ack=not prefetch)
-        return cast(str, consuming.consumer_tag)
+            # The inbox takes the deliveries, so aiormq has none to call back with.
+            await channel.basic_consume(queue, lambda _: None, no_ack=not prefetch, consumer_tag=tag)
+        return tag
 
     async def cancel(self, consumer_tags: list[str]) -> None:
         """Stop deliveries. What was delivered stays ours to ack."""
         with contextlib.suppress(Exception):
             for tag in consumer_tags:
                 await self.channel.basic_cancel(tag, timeout=CONNECT_SECONDS)
+                self._inbox.consumers.pop(tag, None)
 
 
 def _note_closed(closing: asyncio.Future[Any], broken: asyncio.Event) -> None:

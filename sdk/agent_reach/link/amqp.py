@@ -243,8 +243,7 @@ class Link:
         async with self._consuming:
             if prefetch:
                 await channel.basic_qos(prefetch_count=prefetch)
-            # The inbox takes the deliveries, so aiormq has none to call back with.
-            await channel.basic_consume(queue, lambda _: None, no_ack=not prefetch, consumer_tag=tag)
+            await channel.basic_consume(queue, _never_called, no_ack=not prefetch, consumer_tag=tag)
         return tag
 
     async def cancel(self, consumer_tags: list[str]) -> None:
@@ -253,6 +252,10 @@ class Link:
             for tag in consumer_tags:
                 await self.channel.basic_cancel(tag, timeout=CONNECT_SECONDS)
                 self._inbox.consumers.pop(tag, None)
+
+
+async def _never_called(_message: object) -> None:
+    """aiormq wants a callback for deliveries, which the inbox takes before it sees them."""
 
 
 def _note_closed(closing: asyncio.Future[Any], broken: asyncio.Event) -> None:

@@ -23,8 +23,6 @@ from reach_workers.pool import Pool
 
 log = get_logger(__name__)
 DRAIN_SECONDS = 25
-# A revocation holds within a second, even if its event was lost.
-REVOCATION_SECONDS = 0.5
 
 
 class Listener(uvicorn.Server):
@@ -60,6 +58,8 @@ def _bind(host: str, port: int, variable: str) -> socket.socket:
 
 class Gateway(Pool):
     name = "gateway"
+    # A revocation holds within a second, even if its event was lost.
+    poll_seconds = 0.5
     settings: GatewaySettings
 
     def __init__(self, settings: GatewaySettings) -> None:
@@ -77,7 +77,6 @@ class Gateway(Pool):
         operator_app = OperatorApp(self._door, create_dashboard(self.settings, self.agent))
         self.requests.spawn(self._listen(self._calls_app, self._calls))
         self.requests.spawn(self._listen(operator_app, self._operators))
-        self.background.every(REVOCATION_SECONDS, self._poll)
 
     async def _connect_agent(self) -> None:
         """The control pool makes the gateway's RabbitMQ user, and may not have started yet."""

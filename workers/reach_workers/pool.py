@@ -33,13 +33,13 @@ from reach_workers.trail import Trail
 
 log = get_logger(__name__)
 Event = dict[str, Any]
-POLL_SECONDS = 1
 GOSSIP_SECONDS = 0.1
 WARN_AGAIN_MS = 10_000
 
 
 class Pool:
     name: ClassVar[str]
+    poll_seconds: ClassVar[float] = 1
     _warned_at = 0
 
     def __init__(self, settings: Settings) -> None:
@@ -112,7 +112,7 @@ class Pool:
         self.extensions = [each(self) for each in found if each.pools is None or self.name in each.pools]
         await self.until_stored(self._load)
         await self.link.open(None)
-        self.background.every(POLL_SECONDS, self._poll)
+        self.background.every(self.poll_seconds, self._poll)
         await self.started()
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, self._stopping.set)

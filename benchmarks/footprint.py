@@ -35,7 +35,9 @@ class Meter:
         }
 
     def show_memory(self, label):
-        sizes = (sum(each.memory_info().rss for each in family) for family in self._families().values())
+        """Without mapped files, which the kernel takes back as it pleases, and which would hide growth."""
+        families = [[each.memory_info() for each in family] for family in self._families().values()]
+        sizes = (sum(each.rss - getattr(each, "shared", 0) for each in family) for family in families)
         print(f"| MB, {label} |", " | ".join(f"{size / 1e6:.0f}" for size in sizes), "|", flush=True)
 
     def show_cpu(self, label, before, scale, digits=0):

@@ -64,6 +64,7 @@ async def test_the_broker_comes_to_match_the_file(world, apply, tmp_path):
 
     done = await apply(world, first, "--credentials-to", tmp_path / "new")
     assert done.returncode == 0, done.stderr
+    assert "Changed 3 of 3." in done.stdout
     issued = json.loads((tmp_path / "new" / f"{name}.json").read_text())
     assert issued["token"] not in done.stdout + done.stderr
     agent = await world.connect(issued["url"])

@@ -1,15 +1,17 @@
 """Registering capabilities, reading them back, and their versions' lifecycle."""
 
 import asyncio
+from collections.abc import Callable
 from typing import Any
 
 from reach_broker import access, registry
 from reach_broker.directory.view import Capability, Change, Mark, View
 from reach_broker.memory.settings import MemorySettings
+from reach_broker.sources.model import Imported
 from reach_contracts import ids
 from reach_contracts.answers import Refusal
 from reach_contracts.capability import Registration
-from reach_contracts.control import Describe, Register, Registered
+from reach_contracts.control import Describe, Register
 from reach_contracts.identity import Identity
 from reach_contracts.operations import CapabilityRef, SetState
 from reach_contracts.status import Status
@@ -22,19 +24,36 @@ class Capabilities(Service):
     async def prepare(self) -> None:
         self._require_wording = MemorySettings.load(self.pool.settings.home).require_wording
 
-    @method("register", audited=True)
-    async def register(self, incoming: Incoming, params: Register) -> Registered:
+    async def _registration(
+        self, incoming: Incoming, params: Register
+    ) -> Callable[[View], tuple[list[Change], Imported]]:
         # Compiling hundreds of schemas must not hold up heartbeats.
         specs = await asyncio.to_thread(
             lambda: [registry.read_spec(given, self._require_wording) for given in params.capabilities]
         )
         name = incoming.identity.name
 
-        def decide(view: View) -> tuple[list[Change], Registered]:
+        def decide(view: View) -> tuple[list[Change], Imported]:
             identity = view.identities.get(name) or Identity(name=name, created_at=0)
-            return registry.register(view, identity, params, specs, ids.now_ms())
+            changes, outcome = registry.register(view, identity, params, specs, ids.now_ms())
+            touched = [change.key for change in changes if change.kind == "capability"]
+            return changes, Imported(
+                registered=outcome.registered,
+                skipped=outcome.skipped,
+                new=[each for each in touched if each not in view.capabilities],
+                changed=[each for each in touched if each in view.capabilities],
+            )
 
-        outcome = await self.pool.commit(decide)
+        return decide
+
+    @method("register.preview")
+    async def preview(self, incoming: Incoming, params: Register) -> Imported:
+        """What `register` would do."""
+        return (await self._registration(incoming, params))(self.view)[1]
+
+    @method("register", audited=True)
+    async def register(self, incoming: Incoming, params: Register) -> Imported:
+        outcome = await self.pool.commit(await self._registration(incoming, params))
         more = len(outcome.registered) - 3
         acting_on(incoming, ", ".join(outcome.registered[:3]) + (f" and {more} more" if more > 0 else ""))
         if any(skipped.status is Status.DENIED for skipped in outcome.skipped):

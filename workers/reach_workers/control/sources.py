@@ -22,7 +22,7 @@ from reach_broker.sources.model import (
 from reach_broker.sources.store import SourceStore
 from reach_contracts import ids, limits, routes
 from reach_contracts.answers import Refusal
-from reach_contracts.control import Nothing, Register, Skipped
+from reach_contracts.control import Nothing, Skipped
 from reach_contracts.identity import Identity
 from reach_contracts.operations import IdentityRef
 from reach_contracts.status import Status
@@ -42,19 +42,6 @@ class Sources(Service):
         self._writing = asyncio.Lock()
         self._awaited: dict[str, asyncio.Future[list[str]]] = {}
         self.pool.on_event["source_served"] = self._served
-
-    @method("register.preview")
-    async def preview(self, incoming: Incoming, params: Register) -> Imported:
-        """What `register` would do."""
-        specs = await asyncio.to_thread(lambda: [registry.read_spec(given) for given in params.capabilities])
-        changes, outcome = registry.register(self.view, incoming.identity, params, specs, ids.now_ms())
-        touched = [change.key for change in changes if change.kind == "capability"]
-        return Imported(
-            registered=outcome.registered,
-            skipped=outcome.skipped,
-            new=[each for each in touched if each not in self.view.capabilities],
-            changed=[each for each in touched if each in self.view.capabilities],
-        )
 
     @method("source.put", audited=True)
     async def put(self, incoming: Incoming, params: PutSource) -> Imported:

@@ -7,7 +7,8 @@ import subprocess
 import jsonschema_rs
 import pytest
 
-from agent_reach.link.amqp import Delivery, Link
+from agent_reach.link.amqp import Link
+from agent_reach.link.inbox import Inbox
 from contracts.generate import generated
 from reach_contracts import routes
 from reach_contracts.wire import decode_frame
@@ -34,20 +35,20 @@ def kinds_of(envelope, *channels):
 
 async def test_what_really_travels_fits_exactly_one_message_of_its_channel(world, monkeypatch):
     sent, received = [], []
-    send, deliver = Link.send, Delivery.__init__
+    send, deliver = Link.send, Inbox._deliver
 
     def record_sent(link, exchange, key, body, *more, **options):
         sent.append((exchange.removeprefix("reach."), json.loads(body)))
         return send(link, exchange, key, body, *more, **options)
 
-    def record_received(delivery, *given):
-        deliver(delivery, *given)
+    def record_received(inbox, delivery):
         received.extend(decode_frame(delivery.body))
+        deliver(inbox, delivery)
 
     provider = await world.provider()
     credentials = await world.identity(allow=[world.id("*")])
     monkeypatch.setattr(Link, "send", record_sent)
-    monkeypatch.setattr(Delivery, "__init__", record_received)
+    monkeypatch.setattr(Inbox, "_deliver", record_received)
     provider.capability(name="pay")(lambda: 1)
 
     @provider.capability(idempotent=True)

@@ -6,7 +6,7 @@ from reach_infra.stack import Stack
 from tests.conftest import world_on
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 def spare_stack(tmp_path_factory):
     """For tests that restart workers or replace everything stored."""
     pools = {"control": 1, "ack": 1, "execution": 1, "gateway": 1}

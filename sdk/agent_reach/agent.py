@@ -2,7 +2,6 @@
 
 import asyncio
 import copy
-import inspect
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any, Literal, Self, TypedDict, TypeVar, Unpack, overload
@@ -10,11 +9,10 @@ from typing import Any, Literal, Self, TypedDict, TypeVar, Unpack, overload
 from pydantic import ValidationError
 from pydantic_core import to_jsonable_python
 
-from agent_reach.background import Background
 from agent_reach.callables import CapabilityTool, tools_for
 from agent_reach.connection import Connection
 from agent_reach.sessions import Session, digests
-from agent_reach.streams import OnUpdate, Stream
+from agent_reach.streams import OnUpdate, Stream, on_updates
 from agent_reach.tasks import Task
 from agent_reach.tracing import current_trace
 from reach_contracts import ids, limits, prompting, routes
@@ -39,7 +37,6 @@ Params = Mapping[str, Any]
 Member = Proposal | Call | tuple[str, Params] | Mapping[str, Any]
 Until = Literal["all", "any"] | int
 Shaped = TypeVar("Shaped", bound=Result)
-_CALLBACKS = Background()
 
 
 class CallOptions(TypedDict, total=False):
@@ -153,7 +150,7 @@ class ReachAgent:
         call = _call_of(proposal)
         fields = {"context": call["context"], **options}
         trace = {"trace_id": proposal.trace_id} | self._bound
-        return await self._await(Execute, trace | call | fields, _updates(on_progress))
+        return await self._await(Execute, trace | call | fields, on_updates(on_progress))
 
     async def call(
         self,
@@ -165,7 +162,7 @@ class ReachAgent:
     ) -> Result:
         """Check and run a call. A failure is a `Result` too; `result.unwrap()` raises."""
         fields = {"capability": capability, "params": params or {}, **options}
-        return await self._await(Execute, fields, _updates(on_progress))
+        return await self._await(Execute, fields, on_updates(on_progress))
 
     def stream(
         self,
@@ -182,7 +179,7 @@ class ReachAgent:
             credit = Credit(id=chunk.work_id or "", sequence=chunk.sequence or 0)
             self.connection.tell(routes.OUTCOME, chunk.relay or "", credit)
 
-        return Stream(lambda take: self._await(Execute, fields, _updates(on_progress, take)), give_credit)
+        return Stream(lambda take: self._await(Execute, fields, on_updates(on_progress, take)), give_credit)
 
     async def submit(
         self,
@@ -388,21 +385,3 @@ def _call_of(member: Member) -> dict[str, Any]:
     if isinstance(member, tuple):
         return {"capability": member[0], "params": member[1]}
     return dict(member)
-
-
-async def _report(on_progress: Callable[[Progress], object], progress: Progress) -> None:
-    if inspect.isawaitable(reported := on_progress(progress)):
-        await reported
-
-
-def _updates(
-    on_progress: Callable[[Progress], object] | None, on_chunk: OnUpdate | None = None
-) -> OnUpdate | None:
-    def take(update: Update) -> None:
-        if update.progress and on_progress:
-            # Apart from the delivery, so that a callback that raises costs no other call its answer.
-            _CALLBACKS.spawn(_report(on_progress, update.progress))
-        elif update.sequence and on_chunk:
-            on_chunk(update)
-
-    return take if on_progress or on_chunk else None

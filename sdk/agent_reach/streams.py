@@ -1,14 +1,17 @@
-"""Reading a generator capability chunk by chunk."""
+"""What comes before a result: a generator's chunks, and progress."""
 
 import asyncio
+import inspect
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from typing import Any
 
+from agent_reach.background import Background
 from reach_contracts import limits
-from reach_contracts.answers import ReachError, Result, Update
+from reach_contracts.answers import Progress, ReachError, Result, Update
 from reach_contracts.status import NextAction, Status
 
 OnUpdate = Callable[[Update], None]
+_CALLBACKS = Background()
 
 
 class Stream:
@@ -54,3 +57,21 @@ class Stream:
         message = f"Chunk {number} did not arrive. It was lost on the way, or went to an earlier reader."
         self.result = Result.of(Status.NETWORK_ERROR, message, next_action=NextAction.GIVE_UP)
         return ReachError(self.result)
+
+
+async def _report(on_progress: Callable[[Progress], object], progress: Progress) -> None:
+    if inspect.isawaitable(reported := on_progress(progress)):
+        await reported
+
+
+def on_updates(
+    on_progress: Callable[[Progress], object] | None, on_chunk: OnUpdate | None = None
+) -> OnUpdate | None:
+    def take(update: Update) -> None:
+        if update.progress and on_progress:
+            # Apart from the delivery, so that a callback that raises costs no other call its answer.
+            _CALLBACKS.spawn(_report(on_progress, update.progress))
+        elif update.sequence and on_chunk:
+            on_chunk(update)
+
+    return take if on_progress or on_chunk else None

@@ -77,20 +77,15 @@ class Restore:
             )
 
     async def _workers_run(self) -> bool:
-        """A worker's queue outlives a crash of RabbitMQ, and the management API's counts are seconds old."""
+        """A worker's queue outlives a crash of RabbitMQ, so only one with a consumer counts."""
         consumers = 0
-
-        async def count(name: str, channel: aiormq.Channel) -> None:
-            nonlocal consumers
-            consumers += (await channel.queue_declare(name, passive=True)).consumer_count or 0
-
         link = Link(self._amqp_url, "reach-restore", lambda: asyncio.sleep(0))
         try:
             await link.open(10)
             for name in (queue["name"] for queue in await self._logins.queues()):
                 if name.startswith("reach.events:"):
                     with contextlib.suppress(aiormq.exceptions.ChannelNotFoundEntity):
-                        await link.declare(partial(count, name))
+                        consumers += await link.count_consumers(name)
         finally:
             await link.close()
         return consumers > 0

@@ -148,13 +148,11 @@ class Ledger:
         if not changed:
             return set(), set()
         writer = ids.new_id()[:16]
-        updates = updates_for(
-            {
-                task_id: changes | self._derived(record) | {"revision": record.revision, "writer": writer}
-                for task_id, changes in changed.items()
-                if (record := after[task_id])
-            }
-        )
+        rows = {}
+        for task_id, changes in changed.items():
+            record = after[task_id]
+            rows[task_id] = changes | self._derived(record) | {"revision": record.revision, "writer": writer}
+        updates = updates_for(rows)
         refused: set[str] = set()
         try:
             written = await into.bulk_write([statement for statement, _ in updates], ordered=False)

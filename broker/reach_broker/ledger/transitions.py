@@ -315,8 +315,7 @@ def replay(record: Record, now: int) -> Changes:
 def _run_again(record: Record, now: int, **changes: Any) -> Changes:
     if record.erased:
         raise Refusal(Status.CONFLICT, "This task's parameters were erased, so it cannot run again.")
-    due_at = max(now, record.due_at) if record.attempt == 0 else now
-    deadline = due_at + limits.TASK_TIMEOUT_MS
+    deadline = now + limits.TASK_TIMEOUT_MS
     cleared = (
         "result",
         "settled_at",
@@ -329,7 +328,7 @@ def _run_again(record: Record, now: int, **changes: Any) -> Changes:
     )
     again = {name: DEFAULTS[name] for name in cleared} | {"deadline": deadline, "stop_at": deadline}
     history = record.attempts(record.status, record.settled_at or now)
-    return _queue(record, due_at, business_key=record.business, history=history, **again, **changes)
+    return _queue(record, now, business_key=record.business, history=history, **again, **changes)
 
 
 def resolve(record: Record, now: int, ran: bool, operator: str) -> Changes:

@@ -9,7 +9,7 @@ import contextlib
 import logging
 import random
 from collections.abc import Awaitable, Callable
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 import aio_pika
 import aiormq
@@ -31,6 +31,7 @@ CONNECT_SECONDS = 5
 CONFIRM_SECONDS = 10
 CLOSE_SECONDS = 2
 HEARTBEAT_SECONDS = 30
+Declared = TypeVar("Declared")
 
 
 class LinkDown(ConnectionError):
@@ -194,12 +195,17 @@ class Link:
         underlay.closing.add_done_callback(lambda closing, _=channel: _note_closed(closing, broken))  # type: ignore[misc]
         return underlay
 
-    async def declare(self, declare: Callable[[aiormq.Channel], Awaitable[None]]) -> None:
+    async def declare(self, declare: Callable[[aiormq.Channel], Awaitable[Declared]]) -> Declared:
         """On a channel of its own, which a refusal closes without harm to anything else."""
         if not self.connected:
             raise LinkDown("RabbitMQ is unreachable")
         async with self._publishing.channel(publisher_confirms=False) as channel:
-            await declare(cast(aiormq.Channel, await channel.get_underlay_channel()))
+            return await declare(cast(aiormq.Channel, await channel.get_underlay_channel()))
+
+    async def count_consumers(self, queue: str) -> int:
+        """As of now, where the management API's count is seconds old. Raises if there is no such queue."""
+        found = await self.declare(lambda channel: channel.queue_declare(queue, passive=True))
+        return found.consumer_count or 0
 
     def reset(self) -> None:
         """Drop the connection, which gives every unacked message back, and connect again."""

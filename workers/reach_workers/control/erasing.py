@@ -6,8 +6,6 @@ from collections import Counter
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-import aiormq
-
 from reach_broker.erasure import Erasure
 from reach_broker.ledger import transitions
 from reach_contracts import ids, routes
@@ -74,13 +72,7 @@ class Erasing(Service):
 
     async def _end_fast_calls(self, person: str) -> list[str]:
         """Returns their ids, once their audit records are in the ack pool's queue."""
-        workers, ended = 0, []
-
-        async def count_workers(channel: aiormq.Channel) -> None:
-            nonlocal workers
-            workers = (await channel.queue_declare(routes.EXECUTE, passive=True)).consumer_count or 0
-
-        await self.pool.link.declare(count_workers)
+        workers, ended = await self.pool.link.count_consumers(routes.EXECUTE), []
         with listening(self.pool) as (ticket, replies), contextlib.suppress(TimeoutError):
             self.pool.broadcast("forget", subject=person, ticket=ticket)
             async with asyncio.timeout(WAIT_SECONDS):
